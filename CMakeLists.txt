@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(Shardwright VERSION 0.1.0 LANGUAGES CXX)
+
+option(SHARDWRIGHT_ENGINE "Build the folders that need LibTorch, and the command" ON)
+option(SHARDWRIGHT_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(src)
+if(SHARDWRIGHT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

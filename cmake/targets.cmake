@@ -1,0 +1,27 @@
+# shardwright_folder(NAME LIBRARY...): the sources under src/NAME as the library shardwright::NAME.
+function(shardwright_folder name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
+  add_library(shardwright_${name} STATIC ${sources})
+  add_library(shardwright::${name} ALIAS shardwright_${name})
+  target_include_directories(shardwright_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(shardwright_${name} PUBLIC ${ARGN})
+endfunction()
+
+# shardwright_tests(NAME LIBRARY...): tests/NAME/*_test.cpp as one GoogleTest program, NAME_tests.
+# Each tests/NAME/*_driver.cpp is a program of its own, which a test in tests/reference calls.
+function(shardwright_tests name)
+  set(folder ${PROJECT_SOURCE_DIR}/tests/${name})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  if(sources)
+    add_executable(${name}_tests ${sources})
+    target_link_libraries(${name}_tests PRIVATE shardwright::${name} test_support ${ARGN})
+    gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                         PROPERTIES TIMEOUT 600)
+  endif()
+  file(GLOB drivers CONFIGURE_DEPENDS ${folder}/*_driver.cpp)
+  foreach(driver IN LISTS drivers)
+    cmake_path(GET driver STEM program)
+    add_executable(${program} ${driver})
+    target_link_libraries(${program} PRIVATE shardwright::${name} ${ARGN})
+  endforeach()
+endfunction()

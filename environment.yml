@@ -1,0 +1,37 @@
+name: shardwright
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Building
+  - gxx=14
+  - cmake>=3.29
+  - ninja
+  - ccache
+  - mold
+  - pkg-config
+  # The engine
+  - libtorch=2.13.*=cpu*
+  - ucc>=1.8
+  - ucx>=1.22
+  - libhwy>=1.4
+  - cli11>=2.5
+  - nlohmann_json>=3.12
+  - fmt
+  - libcurl
+  - openssl
+  - pcre2
+  - libutf8proc
+  # Tests, and the outside references that they compare with
+  - gtest
+  - gmock
+  - python=3.12
+  - pytorch=2.13.*=cpu*
+  - transformers=5.17
+  - jinja2
+  - pytest
+  # Lint
+  - clang-format=22
+  - clang-tools=22
+  - ruff
+  - mypy

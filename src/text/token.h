@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace shardwright {
+
+using TokenId = int32_t;
+
+}  // namespace shardwright
