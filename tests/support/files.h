@@ -45,7 +45,7 @@ inline std::optional<std::filesystem::path> test_data() {
 
 /// Matches a callable that throws an InputError whose message holds every one of `parts`.
 template <typename... Parts>
-auto refused_with(Parts... parts) {
+auto refused_with(const Parts&... parts) {
   return testing::ThrowsMessage<InputError>(testing::AllOf(testing::HasSubstr(parts)...));
 }
 

@@ -1,0 +1,118 @@
+#include "model/families/llama.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "model/model_builder.h"
+#include "model/rotary.h"
+
+namespace shardwright {
+namespace {
+
+// The part of an attention unit that every layer shares.
+AttentionSpec read_heads(const Config& config, const LlamaVariant& variant,
+                         const ModelSpec& model) {
+  AttentionSpec attention;
+  attention.heads = config.size("num_attention_heads");
+  attention.kv_heads =
+      config.is_null("num_key_value_heads")
+          ? attention.heads
+          : config.size("num_key_value_heads", variant.default_kv_heads.value_or(attention.heads));
+  if (attention.heads % attention.kv_heads != 0) {
+    config.refuse("num_key_value_heads",
+                  fmt::format("it must divide the {} attention heads", attention.heads));
+  }
+  attention.head_size = config.size(
+      "head_dim", variant.default_head_size.value_or(model.hidden_size / attention.heads));
+  attention.scale = 1 / std::sqrt(static_cast<float>(attention.head_size));
+  attention.rotary = read_rotary(config, attention.head_size, model.context_length);
+  return attention;
+}
+
+AttentionSpec add_attention(ModelBuilder& builder, const std::string& layer,
+                            AttentionSpec attention, const LlamaVariant& variant, float epsilon) {
+  const std::string name = layer + "self_attn.";
+  const auto queries = Dimension::cut(attention.heads, attention.head_size);
+  const auto keys =
+      Dimension::cut(attention.heads, attention.head_size, attention.heads / attention.kv_heads);
+  attention.norm = builder.rms_norm(layer + "input_layernorm", epsilon);
+  attention.qkv = builder.column_parallel(
+      {{name + "q_proj", {queries}}, {name + "k_proj", {keys}}, {name + "v_proj", {keys}}},
+      variant.qkv_bias);
+  if (variant.query_key_norm) {
+    attention.query_norm = builder.head_norm(name + "q_norm", attention.head_size, epsilon);
+    attention.key_norm = builder.head_norm(name + "k_norm", attention.head_size, epsilon);
+  }
+  attention.output = builder.row_parallel(name + "o_proj", queries, variant.output_bias);
+  return attention;
+}
+
+MlpSpec add_mlp(ModelBuilder& builder, const std::string& layer, Dimension neurons, bool bias,
+                float epsilon) {
+  return {.norm = builder.rms_norm(layer + "post_attention_layernorm", epsilon),
+          .up = builder.column_parallel(
+              {{layer + "mlp.gate_proj", {neurons}}, {layer + "mlp.up_proj", {neurons}}}, bias),
+          .down = builder.row_parallel(layer + "mlp.down_proj", neurons, bias),
+          .activation = Activation::swiglu};
+}
+
+std::optional<int64_t> read_padding_token(const Config& config, int64_t vocabulary_size) {
+  if (!config.has("pad_token_id")) return std::nullopt;
+  const int64_t token = config.integer("pad_token_id");
+  if (token < -vocabulary_size || token >= vocabulary_size) {
+    config.refuse("pad_token_id", fmt::format("the vocabulary has {} tokens", vocabulary_size));
+  }
+  return token < 0 ? token + vocabulary_size : token;
+}
+
+}  // namespace
+
+std::optional<int64_t> read_sliding_window(const Config& config) {
+  if (config.is_null("sliding_window")) return std::nullopt;
+  return config.size("sliding_window", 4096);
+}
+
+ModelSpec describe_llama_variant(const Config& config, const LlamaVariant& variant) {
+  if (const std::string name = config.text("hidden_act", "silu");
+      name != "silu" && name != "swish") {
+    config.refuse("hidden_act", "only silu is supported");
+  }
+  ModelSpec model{
+      .hidden_size = config.size("hidden_size"),
+      .vocabulary_size = config.size("vocab_size"),
+      .context_length = config.size("max_position_embeddings", variant.default_context_length),
+      .base_prefix = "model.",
+      .config_has_dropout = config.number("attention_dropout", 0) > 0};
+  ModelBuilder builder(model, config.number("initializer_range", 0.02), TensorSpec::Form::matrix);
+  const float epsilon = config.number("rms_norm_eps", 1e-6);
+  const auto vocabulary = Dimension::cut(model.vocabulary_size);
+  const auto neurons = Dimension::cut(config.size("intermediate_size"));
+  AttentionSpec heads = read_heads(config, variant, model);
+
+  const WeightId tokens = builder.table("model.embed_tokens", vocabulary);
+  model.units.emplace_back(EmbeddingSpec{
+      .tokens = tokens, .padding_token = read_padding_token(config, model.vocabulary_size)});
+  for (int64_t index = 0; index < config.size("num_hidden_layers"); ++index) {
+    const std::string layer = fmt::format("model.layers.{}.", index);
+    heads.window = variant.window(index);
+    model.units.emplace_back(add_attention(builder, layer, heads, variant, epsilon));
+    model.units.emplace_back(add_mlp(builder, layer, neurons, variant.mlp_bias, epsilon));
+  }
+  const bool tied = config.flag("tie_word_embeddings", false);
+  model.units.emplace_back(
+      HeadSpec{.norm = builder.rms_norm("model.norm", epsilon),
+               .output = tied ? tokens : builder.table("lm_head", vocabulary)});
+  return model;
+}
+
+ModelSpec describe_llama(const Config& config) {
+  // How the model was first trained; transformers reads none of these.
+  config.ignore({"pretraining_tp", "is_llama_config", "rope_interleaved"});
+  const bool attention_bias = config.flag("attention_bias", false);
+  return describe_llama_variant(config, {.qkv_bias = attention_bias,
+                                         .output_bias = attention_bias,
+                                         .mlp_bias = config.flag("mlp_bias", false)});
+}
+
+}  // namespace shardwright

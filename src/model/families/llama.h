@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "model/families/families.h"
+
+namespace shardwright {
+
+/// The ways in which the families descended from Llama differ from it.
+struct LlamaVariant {
+  // What transformers assumes where the config is silent.
+  int64_t default_context_length = 2048;
+  std::optional<int64_t> default_kv_heads;
+  std::optional<int64_t> default_head_size;
+
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  bool query_key_norm = false;
+  std::function<std::optional<int64_t>(int64_t layer)> window = [](int64_t) {
+    return std::nullopt;
+  };
+};
+
+ModelSpec describe_llama_variant(const Config& config, const LlamaVariant& variant);
+
+/// "sliding_window", where an absent field means 4096 and null means none.
+std::optional<int64_t> read_sliding_window(const Config& config);
+
+}  // namespace shardwright

@@ -1,0 +1,77 @@
+#include "model/model_builder.h"
+
+namespace shardwright {
+
+using Form = TensorSpec::Form;
+
+void ModelBuilder::stack(WeightSpec& weight, TensorSpec tensor,
+                         const std::vector<Dimension>& rows) {
+  tensor.columns = weight.columns.size();
+  for (const Dimension& run : rows) {
+    weight.segments.push_back({static_cast<int>(model_.tensors.size()), tensor.rows, run});
+    tensor.rows += run.size();
+  }
+  model_.tensors.push_back(std::move(tensor));
+}
+
+WeightId ModelBuilder::add(WeightSpec weight) {
+  model_.weights.push_back(std::move(weight));
+  return static_cast<WeightId>(model_.weights.size() - 1);
+}
+
+WeightId ModelBuilder::vector(const std::string& name, int64_t size, float value) {
+  WeightSpec weight;
+  stack(weight, {.name = name, .form = Form::vector, .initial_mean = value},
+        {Dimension::whole(size)});
+  return add(weight);
+}
+
+WeightId ModelBuilder::table(const std::string& name, Dimension rows) {
+  WeightSpec weight{.columns = Dimension::whole(model_.hidden_size)};
+  stack(weight, {.name = name + ".weight", .initial_deviation = deviation_}, {rows});
+  return add(weight);
+}
+
+NormSpec ModelBuilder::rms_norm(const std::string& name, float epsilon) {
+  return {.scale = vector(name + ".weight", model_.hidden_size, 1), .epsilon = epsilon};
+}
+
+NormSpec ModelBuilder::layer_norm(const std::string& name, float epsilon) {
+  NormSpec norm = rms_norm(name, epsilon);
+  norm.shift = vector(name + ".bias", model_.hidden_size, 0);
+  norm.centred = true;
+  return norm;
+}
+
+NormSpec ModelBuilder::head_norm(const std::string& name, int64_t head_size, float epsilon) {
+  const WeightId scale = vector(name + ".weight", head_size, 1);
+  model_.weights[scale].sees_split_activations = true;
+  return {.scale = scale, .epsilon = epsilon};
+}
+
+LinearSpec ModelBuilder::column_parallel(const std::vector<Projection>& projections, bool bias) {
+  WeightSpec matrix{.columns = Dimension::whole(model_.hidden_size),
+                    .sees_split_activations = true};
+  WeightSpec offsets{.sees_split_activations = true};
+  for (const auto& [name, outputs] : projections) {
+    stack(matrix, {.name = name + ".weight", .form = form_, .initial_deviation = deviation_},
+          outputs);
+    if (bias) stack(offsets, {.name = name + ".bias", .form = Form::vector}, outputs);
+  }
+  LinearSpec linear{.weight = add(matrix)};
+  if (bias) linear.bias = add(offsets);
+  return linear;
+}
+
+LinearSpec ModelBuilder::row_parallel(const std::string& name, Dimension inputs, bool bias,
+                                      float initial_scale) {
+  WeightSpec matrix{.columns = inputs, .sees_split_activations = true};
+  stack(matrix,
+        {.name = name + ".weight", .form = form_, .initial_deviation = deviation_ * initial_scale},
+        {Dimension::whole(model_.hidden_size)});
+  LinearSpec linear{.weight = add(matrix)};
+  if (bias) linear.bias = vector(name + ".bias", model_.hidden_size, 0);
+  return linear;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,140 @@
+#include "model/model_source.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "files/hub.h"
+#include "model/config.h"
+#include "model/read_model_spec.h"
+
+namespace shardwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Masks and frequencies that older versions of transformers saved beside the parameters.
+bool is_derived_buffer(const std::string& name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with(".rotary_emb.inv_freq");
+}
+
+bool same_contents(const StoredTensor& first, const StoredTensor& second) {
+  if (first.type != second.type || first.shape != second.shape) return false;
+  const int64_t row_bytes = first.shape.back() * float_size(first.type).value();
+  std::string first_row(row_bytes, '\0');
+  std::string second_row(row_bytes, '\0');
+  for (int64_t row = 0; row < first.shape.front(); ++row) {
+    first.file->read_at(first.offset + row * row_bytes, first_row.data(), row_bytes);
+    second.file->read_at(second.offset + row * row_bytes, second_row.data(), row_bytes);
+    if (first_row != second_row) return false;
+  }
+  return true;
+}
+
+void check_tensor(const TensorSpec& expected, const StoredTensor& found) {
+  const std::string file = found.file->path().string();
+  if (!float_size(found.type)) {
+    throw InputError("{}: {} has type {}; use a model in F32, F16 or BF16", file, expected.name,
+                     found.type);
+  }
+  if (found.shape != expected.stored_shape()) {
+    throw InputError("{}: {} has shape {}, but config.json makes it {}; use the model's own config",
+                     file, expected.name, found.shape, expected.stored_shape());
+  }
+}
+
+void check_leftovers(const ModelSpec& model, const TensorFiles& matched,
+                     const StoredTensors& leftovers) {
+  const WeightId head = std::get<HeadSpec>(model.units.back()).output;
+  const StoredTensor& output = matched[model.weights[head].segments.front().tensor];
+  for (const auto& [name, tensor] : leftovers) {
+    const std::string file = tensor.file->path().string();
+    if (name == "lm_head.weight") {
+      if (same_contents(output, tensor)) continue;
+      throw InputError(
+          "{}: lm_head.weight differs from the embedding that config.json ties it to; set "
+          "\"tie_word_embeddings\" to false",
+          file);
+    }
+    if (!is_derived_buffer(name)) {
+      throw InputError(
+          "{} holds {}, which config.json has no place for; use the model's own config", file,
+          name);
+    }
+  }
+}
+
+std::string type_named_by_config(const fs::path& config_file) {
+  const Config config = Config::read(config_file);
+  const char* key = config.has("dtype") ? "dtype" : "torch_dtype";
+  const std::string name = config.text(key, "float32");
+  if (name == "float32") return "F32";
+  if (name == "bfloat16") return "BF16";
+  if (name == "float16") return "F16";
+  config.refuse(key, "the supported types are float32, bfloat16 and float16");
+}
+
+// Some checkpoints keep their norms in another type, so the largest tensor decides.
+std::string type_of_largest(const ModelSpec& model, const TensorFiles& weights) {
+  const auto largest = std::ranges::max_element(model.tensors, {}, &TensorSpec::elements);
+  return weights[largest - model.tensors.begin()].type;
+}
+
+}  // namespace
+
+fs::path find_model_config(const std::string& name) {
+  if (fs::is_directory(name)) return fs::path(name) / "config.json";
+  if (fs::exists(name)) {
+    if (fs::path(name).extension() == ".json") return fs::absolute(name);
+    throw InputError("--model {}: name the model's folder, or a config.json", name);
+  }
+  if (!is_hub_id(name) || name.ends_with(".json")) {
+    throw InputError("--model {}: there is no such folder or file, and it is not a Hub id", name);
+  }
+  return fetch_hub_model(name, ModelFiles::without_weights) / "config.json";
+}
+
+ModelSource open_model(const std::string& name) {
+  // The config comes first, so that no weights are downloaded for a model that is refused.
+  ModelSource source{.config_file = find_model_config(name)};
+  source.spec = read_model_spec(source.config_file);
+  if (fs::is_regular_file(name)) {
+    source.stored_type = type_named_by_config(source.config_file);
+    return source;
+  }
+  if (!fs::exists(name)) fetch_hub_model(name, ModelFiles::with_weights);
+  source.weights = match_tensors(source.spec, open_model_tensors(source.folder()), source.folder());
+  source.stored_type = type_of_largest(source.spec, *source.weights);
+  return source;
+}
+
+std::vector<TensorEntry> tensor_entries(const ModelSpec& model, const std::string& type) {
+  std::vector<TensorEntry> entries;
+  entries.reserve(model.tensors.size());
+  for (const TensorSpec& tensor : model.tensors) {
+    entries.push_back({tensor.name, type, tensor.stored_shape()});
+  }
+  return entries;
+}
+
+TensorFiles match_tensors(const ModelSpec& model, StoredTensors stored, const fs::path& origin) {
+  TensorFiles matched;
+  for (const TensorSpec& tensor : model.tensors) {
+    auto found = stored.extract(tensor.name);
+    if (!found && tensor.name.starts_with(model.base_prefix)) {
+      found = stored.extract(tensor.name.substr(model.base_prefix.size()));
+    }
+    if (!found) {
+      throw InputError("{} lacks the tensor {}; check that config.json belongs to these weights",
+                       origin.string(), tensor.name);
+    }
+    check_tensor(tensor, found.mapped());
+    matched.push_back(std::move(found.mapped()));
+  }
+  check_leftovers(model, matched, stored);
+  return matched;
+}
+
+}  // namespace shardwright
