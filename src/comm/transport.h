@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/communicator.h"
+#include "comm/rendezvous.h"
+
+namespace shardwright {
+
+/// A way of moving tensors between ranks. It outlives the groups that it makes.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  /// Blocks until every member has asked. `name` is the same on all of them, and is used once.
+  virtual std::unique_ptr<Communicator> make_group(const std::string& name,
+                                                   const std::vector<int>& members) = 0;
+
+  /// Serves peers that still need this rank in order to finish an operation.
+  virtual void progress() = 0;
+};
+
+/// UCC's collectives and UCX's messages, on CPU tensors. Every rank must call this.
+std::unique_ptr<Transport> make_ucx_transport(Rendezvous& rendezvous);
+
+}  // namespace shardwright

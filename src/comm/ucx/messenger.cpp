@@ -1,0 +1,80 @@
+#include "comm/ucx/messenger.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "comm/patience.h"
+
+namespace shardwright {
+namespace {
+
+void check(ucs_status_t status, std::string_view what) {
+  if (status != UCS_OK) throw Failure("UCX could not {}: {}", what, ucs_status_string(status));
+}
+
+ucp_tag_t tag_of(uint32_t channel, int sender) {
+  return ucp_tag_t{channel} << 32 | static_cast<uint32_t>(sender);
+}
+
+}  // namespace
+
+UcxMessenger::Request::Request(ucs_status_ptr_t request) : request_(request) {
+  if (UCS_PTR_IS_ERR(request)) check(UCS_PTR_STATUS(request), "post a message");
+}
+
+bool UcxMessenger::Request::done() {
+  if (request_ == nullptr) return true;
+  const ucs_status_t status = ucp_request_check_status(request_);
+  if (status == UCS_INPROGRESS) return false;
+  ucp_request_free(std::exchange(request_, nullptr));
+  check(status, "deliver a message");
+  return true;
+}
+
+UcxMessenger::UcxMessenger(Rendezvous& rendezvous)
+    : rank_(rendezvous.rank()), endpoints_(rendezvous.ranks()) {
+  const ucp_params_t features{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+  check(ucp_init(&features, nullptr, &context_), "start (check any UCX_* variables)");
+  const ucp_worker_params_t defaults{};
+  check(ucp_worker_create(context_, &defaults, &worker_), "create a worker");
+
+  ucp_worker_attr_t worker{.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+  check(ucp_worker_query(worker_, &worker), "find its address");
+  rendezvous.offer("ucx", {reinterpret_cast<const char*>(worker.address), worker.address_length});
+  ucp_worker_release_address(worker_, worker.address);
+  poll_until([&] {
+    auto addresses = rendezvous.collect("ucx", rendezvous.everyone());
+    if (addresses) addresses_ = *std::move(addresses);
+    return !addresses_.empty();
+  });
+}
+
+ucp_ep_h UcxMessenger::endpoint(int rank) {
+  if (endpoints_[rank] == nullptr) {
+    const ucp_ep_params_t peer{
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+        .address = reinterpret_cast<const ucp_address_t*>(addresses_[rank].data())};
+    check(ucp_ep_create(worker_, &peer, &endpoints_[rank]), fmt::format("reach rank {}", rank));
+  }
+  return endpoints_[rank];
+}
+
+UcxMessenger::Request UcxMessenger::send(int to, uint32_t channel, const void* data, size_t bytes) {
+  // A synchronous send ends only once it is matched, so no size of message is ever buffered.
+  const ucp_request_param_t defaults{};
+  return Request(
+      ucp_tag_send_sync_nbx(endpoint(to), data, bytes, tag_of(channel, rank_), &defaults));
+}
+
+UcxMessenger::Request UcxMessenger::receive(int from, uint32_t channel, void* data, size_t bytes) {
+  const ucp_request_param_t defaults{};
+  return Request(
+      ucp_tag_recv_nbx(worker_, data, bytes, tag_of(channel, from), ~ucp_tag_t{0}, &defaults));
+}
+
+void UcxMessenger::progress() {
+  while (ucp_worker_progress(worker_) != 0) {
+  }
+}
+
+}  // namespace shardwright

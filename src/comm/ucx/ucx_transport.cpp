@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/random.h"
+#include "comm/patience.h"
+#include "comm/transport.h"
+#include "comm/ucx/collectives.h"
+#include "comm/ucx/messenger.h"
+
+namespace shardwright {
+namespace {
+
+// A user's own values win.
+void set_default_settings() {
+  for (const auto& [name, value] : {
+           // Ranks share a machine: use its memory, and listen on nothing that others can reach.
+           std::pair{"UCX_TLS", "self,sm"},
+           {"UCX_NET_DEVICES", "lo"},
+           // UCC asks for error handling, and passes over shared memory unless that claims it.
+           {"UCX_POSIX_ERROR_HANDLING", "y"},
+           {"UCX_SYSV_ERROR_HANDLING", "y"},
+           // Large messages over TCP are several times faster with large segments.
+           {"UCX_TCP_TX_SEG_SIZE", "256K"},
+           {"UCX_TCP_RX_SEG_SIZE", "256K"},
+           {"UCX_WARN_UNUSED_ENV_VARS", "n"},
+           {"UCC_CL_BASIC_TLS", "ucp"},
+       }) {
+    setenv(name, value, /*overwrite=*/0);
+  }
+}
+
+// UCC cannot cancel a collective, and destroying its context hangs once a member has died. So its
+// objects, and UCX's, are abandoned rather than destroyed, and the process's end frees them.
+class UcxTransport : public Transport {
+ public:
+  explicit UcxTransport(Rendezvous& rendezvous)
+      : rank_(rendezvous.rank()), messenger_(rendezvous), collectives_(rendezvous) {}
+
+  std::unique_ptr<Communicator> make_group(const std::string& name,
+                                           const std::vector<int>& members) override;
+
+  void progress() override {
+    messenger_.progress();
+    collectives_.progress();
+  }
+
+  UcxMessenger& messenger() { return messenger_; }
+
+ private:
+  int rank_;
+  UcxMessenger messenger_;
+  UccContext collectives_;
+};
+
+struct MessageBatch {
+  std::vector<Message> messages;
+  std::vector<UcxMessenger::Request> requests;
+
+  bool done() { return std::ranges::all_of(requests, &UcxMessenger::Request::done); }
+};
+
+// Nothing moves unless someone polls, so waiting for one operation drives them all.
+template <typename Request>
+class Polled : public Operation {
+ public:
+  template <typename... Args>
+  explicit Polled(Transport& transport, Args&&... args)
+      : transport_(transport), request_(std::forward<Args>(args)...) {}
+
+  bool poll() override {
+    transport_.progress();
+    return request_.done();
+  }
+  void wait() override {
+    poll_until([this] { return poll(); });
+  }
+
+ private:
+  Transport& transport_;
+  Request request_;
+};
+
+class UcxGroup : public Communicator {
+ public:
+  UcxGroup(UcxTransport& transport, std::vector<int> members, int index, ucc_team_h team,
+           uint32_t channel)
+      : Communicator(index, static_cast<int>(members.size())),
+        transport_(transport),
+        members_(std::move(members)),
+        team_(team),
+        channel_(channel) {}
+
+ protected:
+  Handle start(Collective collective) override {
+    return std::make_unique<Polled<UccRequest>>(transport_, team_, std::move(collective));
+  }
+
+  Handle start(std::vector<Message> messages) override {
+    UcxMessenger& messenger = transport_.messenger();
+    MessageBatch batch{.messages = std::move(messages)};
+    for (const auto& [direction, peer, tensor] : batch.messages) {
+      batch.requests.push_back(
+          direction == Message::Direction::send
+              ? messenger.send(members_[peer], channel_, tensor.data_ptr(), tensor.nbytes())
+              : messenger.receive(members_[peer], channel_, tensor.data_ptr(), tensor.nbytes()));
+    }
+    return std::make_unique<Polled<MessageBatch>>(transport_, std::move(batch));
+  }
+
+ private:
+  UcxTransport& transport_;
+  std::vector<int> members_;
+  ucc_team_h team_;
+  uint32_t channel_;
+};
+
+std::unique_ptr<Communicator> UcxTransport::make_group(const std::string& name,
+                                                       const std::vector<int>& members) {
+  const int index = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
+  ucc_team_h team = collectives_.start_team(name, members, index);
+  poll_until([&] {
+    progress();
+    return UccContext::is_ready(team);
+  });
+  const auto channel = static_cast<uint32_t>(RandomStream(0, name).bits(0));  // A hash of the name.
+  return std::make_unique<UcxGroup>(*this, members, index, team, channel);
+}
+
+}  // namespace
+
+std::unique_ptr<Transport> make_ucx_transport(Rendezvous& rendezvous) {
+  set_default_settings();
+  return std::make_unique<UcxTransport>(rendezvous);
+}
+
+}  // namespace shardwright
