@@ -1,0 +1,65 @@
+// What the Highway sources share. It is compiled once for each instruction set, hence the guard.
+#if defined(SHARDWRIGHT_OPS_CPU_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SHARDWRIGHT_OPS_CPU_LANES_INL_H
+#undef SHARDWRIGHT_OPS_CPU_LANES_INL_H
+#else
+#define SHARDWRIGHT_OPS_CPU_LANES_INL_H
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace shardwright::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::CappedTag<float, 16>;
+using Vector = hn::Vec<Tag>;
+inline constexpr int64_t kLanes = hn::MaxLanes(Tag());
+
+HWY_INLINE Vector splat(float value) { return hn::Set(Tag(), value); }
+HWY_INLINE float total(Vector lanes) { return hn::ReduceSum(Tag(), lanes); }
+
+/// A vector's worth of a row, at the same place in whichever array it is applied to.
+struct WholeVector {
+  int64_t offset;
+  HWY_INLINE Vector load(const float* row, float /*padding*/ = 0) const {
+    return hn::LoadU(Tag(), row + offset);
+  }
+  HWY_INLINE void store(float* row, Vector lanes) const { hn::StoreU(lanes, Tag(), row + offset); }
+};
+
+/// The end of a row, where fewer elements remain than a vector holds.
+struct PartVector {
+  int64_t offset;
+  size_t count;
+  HWY_INLINE Vector load(const float* row, float padding = 0) const {
+    return hn::LoadNOr(splat(padding), Tag(), row + offset, count);
+  }
+  HWY_INLINE void store(float* row, Vector lanes) const {
+    hn::StoreN(lanes, Tag(), row + offset, count);
+  }
+};
+
+/// The end of a row takes the same instructions as the rest, so an element's result does not depend
+/// on where a shard happens to begin.
+template <typename Body>
+HWY_INLINE void for_each_vector(int64_t width, Body body) {
+  int64_t offset = 0;
+  for (; offset + kLanes <= width; offset += kLanes) body(WholeVector{offset});
+  if (offset < width) body(PartVector{offset, static_cast<size_t>(width - offset)});
+}
+
+/// For softmax, whose largest term is 1. Terms too small to matter become zero, since subnormal
+/// numbers slow the products that follow.
+HWY_INLINE Vector exp_or_zero(Vector power) {
+  return hn::IfThenZeroElse(hn::Lt(power, splat(-60)), hn::Exp(Tag(), power));
+}
+
+}  // namespace shardwright::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

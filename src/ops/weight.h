@@ -1,0 +1,33 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace shardwright {
+
+/// A rank's buffer for one WeightSpec. No weight enters autograd: an op looks its values up at each
+/// use, and adds to its gradient in place.
+///
+/// The gradient exists only from the first addition of a step until the update. It grows while
+/// backward frees activations, so the two share memory.
+class Weight {
+ public:
+  explicit Weight(at::Tensor values) : values_(std::move(values)) {}
+
+  /// [rows, columns]; a vector is one column.
+  const at::Tensor& values() const { return values_; }
+  /// Zeros, if nothing has been added.
+  const at::Tensor& gradient();
+
+  void add_gradient(const at::Tensor& gradient) {
+    this->gradient().add_(gradient.view_as(values_));
+  }
+  /// Adds the gradient of `outputs = inputs * values^T`.
+  void add_product_gradient(const at::Tensor& output_gradient, const at::Tensor& inputs);
+  void release_gradient() { gradient_.reset(); }
+
+ private:
+  at::Tensor values_;
+  at::Tensor gradient_;
+};
+
+}  // namespace shardwright
