@@ -3,3 +3,28 @@ shardwright_folder(base fmt::fmt Threads::Threads)
 shardwright_folder(files shardwright::base nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto)
 shardwright_folder(text shardwright::files PkgConfig::pcre2 utf8proc::utf8proc)
 shardwright_folder(data shardwright::text)
+shardwright_folder(model shardwright::files)
+shardwright_folder(layout shardwright::model)
+shardwright_folder(schedule shardwright::base)
+shardwright_folder(launch shardwright::files)
+
+if(NOT SHARDWRIGHT_ENGINE)
+  return()
+endif()
+
+shardwright_folder(comm shardwright::launch torch ucc::ucc ucx::ucp ucx::ucs)
+shardwright_folder(ops shardwright::base torch hwy::hwy OpenMP::OpenMP_CXX)
+shardwright_folder(layers shardwright::ops shardwright::comm shardwright::model shardwright::data)
+shardwright_folder(runtime shardwright::layers shardwright::layout shardwright::schedule)
+shardwright_folder(train shardwright::runtime)
+
+# The kernels keep vectors in arrays, which SVE's have no size for. The x86 sets left out are slow to
+# compile and gain nothing over their neighbours in single precision.
+target_compile_definitions(shardwright_ops PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_ALL_SVE|HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+# Only the fused multiply-adds that the source asks for, so equal inputs always round alike.
+target_compile_options(shardwright_ops PRIVATE -ffp-contract=off)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(shardwright ${cli_sources})
+target_link_libraries(shardwright PRIVATE shardwright::train CLI11::CLI11)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace shardwright {
+
+/// Takes the arguments after the command's name, and returns the exit status.
+using Command = int(std::span<const std::string> arguments);
+
+// Each is one file in this folder, and one line in the list in main.cpp.
+Command train_command;
+Command eval_command;
+Command verify_command;
+Command tokenize_command;
+
+}  // namespace shardwright

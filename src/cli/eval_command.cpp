@@ -1,0 +1,34 @@
+#include <cmath>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/job_flags.h"
+#include "cli/result.h"
+#include "train/check.h"
+
+namespace shardwright {
+
+int eval_command(std::span<const std::string> arguments) {
+  Flags flags("eval", "Measures the mean loss over the tokens that training would train.",
+              "shardwright eval --model tuned --data held-out.jsonl");
+  JobFlags given;
+  given.add_to(flags);
+  if (!flags.parse(arguments)) return 0;
+  flags.require("--model");
+  flags.require("--data");
+
+  const Job job = given.make_job();
+  const DataSplit data =
+      load_dataset(given.data, given.text_tools(job.source.folder()), given.data_options(job));
+  announce(job);
+  const auto [loss, targets] = evaluate(job, *data.training);
+  if (!std::isfinite(loss)) throw Failure("the loss is not finite; the weights may be damaged");
+  Result()
+      .add("loss", loss)
+      .add("perplexity", std::exp(loss))
+      .add("tokens", targets)
+      .print(flags.json());
+  return 0;
+}
+
+}  // namespace shardwright

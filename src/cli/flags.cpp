@@ -1,0 +1,152 @@
+#include "cli/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+
+namespace shardwright {
+namespace {
+
+// Also reads a file as people write it: seq_len for seq-len, the keys under the command's name, and
+// the byte-order mark that some Windows editors add.
+class TomlFile : public CLI::ConfigTOML {
+ public:
+  explicit TomlFile(std::string command) : command_(std::move(command)) {}
+
+  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
+    std::string text(std::istreambuf_iterator<char>(input), {});
+    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+    if (text.find('\0') != std::string::npos) {
+      throw InputError("the --config file is not UTF-8 text; save it as UTF-8");
+    }
+    std::istringstream lines(text);
+    std::vector<CLI::ConfigItem> items = CLI::ConfigTOML::from_config(lines);
+    std::erase_if(items, [](const auto& item) { return item.name == "++" || item.name == "--"; });
+    for (CLI::ConfigItem& item : items) {
+      std::ranges::replace(item.name, '_', '-');
+      if (item.parents == std::vector{command_}) item.parents.clear();
+    }
+    return items;
+  }
+
+ private:
+  std::string command_;
+};
+
+// Stricter than CLI11, which would read 010 as eight and take NaN for a number in range.
+template <typename Number>
+Number parse_number(const std::string& names, const std::string& given, Bounds bounds) {
+  std::string text = given;
+  std::erase(text, '_');  // TOML allows 1_000.
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error == std::errc() && end == text.data() + text.size() && number >= bounds.least &&
+      number <= bounds.most) {
+    return number;
+  }
+  throw InputError("{} {}: give a {} from {} to {}", names.substr(0, names.find(',')), given,
+                   std::is_integral_v<Number> ? "whole number" : "number", bounds.least,
+                   bounds.most);
+}
+
+template <typename Number, typename Target>
+CLI::Option* add_number(CLI::App& app, const std::string& names, Target& value, Bounds bounds,
+                        const std::string& help) {
+  const auto store = [names, &value, bounds](const std::string& text) {
+    value = parse_number<Number>(names, text, bounds);
+  };
+  return app.add_option_function<std::string>(names, store, help)
+      ->type_name(std::is_integral_v<Number> ? "N" : "X");
+}
+
+}  // namespace
+
+Flags::Flags(const std::string& command, const std::string& description, const std::string& example)
+    : app_(std::make_unique<CLI::App>(description, "shardwright " + command)) {
+  app_->footer("Example: " + example);
+  app_->set_config("--config", "", "A TOML file of flags; the command line wins");
+  app_->config_formatter(std::make_shared<TomlFile>(command));
+  app_->allow_config_extras(CLI::config_extras_mode::error);
+  app_->option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  add("--json", json_, "Print the result as one JSON object");
+}
+
+Flags::~Flags() = default;
+
+void Flags::section(const std::string& title) { app_->option_defaults()->group(title); }
+
+void Flags::add(const std::string& names, bool& value, const std::string& help) {
+  app_->add_flag(names, value, help);
+}
+
+void Flags::add(const std::string& names, std::optional<std::string>& value,
+                const std::string& help) {
+  app_->add_option_function<std::string>(
+      names, [&value](const std::string& text) { value = text; }, help);
+}
+
+void Flags::add(const std::string& names, std::vector<std::filesystem::path>& value,
+                const std::string& help) {
+  const auto store = [&value](const std::vector<std::string>& files) {
+    value.assign(files.begin(), files.end());
+  };
+  app_->add_option_function<std::vector<std::string>>(names, store, help)
+      ->type_name("FILE")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+void Flags::add(const std::string& names, std::string& value,
+                const std::vector<std::string>& choices, const std::string& help) {
+  const auto store = [names, choices, &value](const std::string& text) {
+    if (std::ranges::count(choices, text) == 0) {
+      throw InputError("{} {} is not available; choose from: {}", names.substr(0, names.find(',')),
+                       text, fmt::join(choices, ", "));
+    }
+    value = text;
+  };
+  app_->add_option_function<std::string>(names, store, help)
+      ->type_name(fmt::format("{}", fmt::join(choices, "|")))
+      ->default_str(value);
+}
+
+void Flags::add(const std::string& names, int64_t& value, Bounds bounds, const std::string& help) {
+  add_number<int64_t>(*app_, names, value, bounds, help)->default_str(fmt::to_string(value));
+}
+
+void Flags::add(const std::string& names, double& value, Bounds bounds, const std::string& help) {
+  add_number<double>(*app_, names, value, bounds, help)->default_str(fmt::to_string(value));
+}
+
+void Flags::add(const std::string& names, std::optional<int64_t>& value, Bounds bounds,
+                const std::string& help) {
+  add_number<int64_t>(*app_, names, value, bounds, help);
+}
+
+bool Flags::parse(std::span<const std::string> arguments) {
+  try {
+    app_->parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    fmt::print("{}", app_->help());
+    return false;
+  } catch (const CLI::ConfigError& error) {
+    const std::string_view reason = error.what();
+    throw InputError("{}: \"{}\" is not a flag; see '{} --help'",
+                     app_->get_config_ptr()->as<std::string>(),
+                     reason.substr(reason.rfind(' ') + 1), app_->get_name());
+  } catch (const CLI::ParseError& error) {
+    throw InputError("{}; see '{} --help'", error.what(), app_->get_name());
+  }
+  return true;
+}
+
+bool Flags::given(const std::string& name) const { return app_->count(name) > 0; }
+
+void Flags::require(const std::string& name) const {
+  if (!given(name)) throw InputError("{} is required; see '{} --help'", name, app_->get_name());
+}
+
+}  // namespace shardwright

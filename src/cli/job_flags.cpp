@@ -1,0 +1,143 @@
+#include "cli/job_flags.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "launch/cores.h"
+#include "schedule/schedules.h"
+
+namespace shardwright {
+namespace {
+
+constexpr int64_t kMostLocalRanks = 256;
+constexpr int64_t kEfficientTokens = 2048;  // Larger microbatches only cost memory.
+
+template <typename Load>
+auto once(Load load) {
+  return [load, value = std::make_shared<std::optional<decltype(load())>>()] {
+    if (!*value) *value = load();
+    return **value;
+  };
+}
+
+Mesh checked_mesh(int64_t tensor, int64_t replicas, int64_t pipeline) {
+  if (tensor * replicas * pipeline > kMostLocalRanks) {
+    throw InputError("--tp {} --pp {} --dp {} makes {} ranks, but one machine can start at most {}",
+                     tensor, pipeline, replicas, tensor * replicas * pipeline, kMostLocalRanks);
+  }
+  return {static_cast<int>(tensor), static_cast<int>(replicas), static_cast<int>(pipeline)};
+}
+
+void check_length(const ModelSpec& model, int64_t length) {
+  if (length <= model.context_length) return;
+  if (std::get<EmbeddingSpec>(model.units.front()).positions) {
+    throw InputError("--seq-len {} is too long: the model has only {} positions; use that or less",
+                     length, model.context_length);
+  }
+  log_warning("--seq-len {} is longer than the {} tokens that the model was made for", length,
+              model.context_length);
+}
+
+// A pipeline idles less the more microbatches it has.
+int64_t default_micro_batch(const Job& job) {
+  const Mesh& mesh = job.layout.mesh;
+  const int64_t microbatches = mesh.pipeline == 1 ? 1 : 4 * mesh.pipeline;
+  const int64_t share = divide_up(job.global_batch, mesh.data) / microbatches;
+  return std::max<int64_t>(1, std::min(share, kEfficientTokens / job.sequence_length));
+}
+
+}  // namespace
+
+void ModelFlags::add_to(Flags& flags) {
+  flags.section("Model");
+  flags.add("--model", model, "A Hugging Face folder, a Hub id, or a config.json (random weights)");
+  flags.add("--chat-template", chat_template, "A Jinja file to use in place of the model's own");
+}
+
+TextTools ModelFlags::text_tools(const std::filesystem::path& folder) const {
+  const auto tokenizer = once([folder] { return Tokenizer::load(folder); });
+  const auto load_template = once([folder, tokenizer, file = chat_template] {
+    if (file) return ChatTemplate::from_file(*file, tokenizer());
+    if (auto own = ChatTemplate::load(folder, tokenizer())) return *own;
+    throw InputError(
+        "the model has no chat template, which conversations need; give one with "
+        "--chat-template FILE, or use an instruction-tuned model");
+  });
+  if (chat_template) load_template();  // A bad file is refused even if no data needs it.
+  return {tokenizer, load_template};
+}
+
+void JobFlags::add_to(Flags& flags) {
+  ModelFlags::add_to(flags);
+  flags.section("Layout (changes speed and memory, never the result)");
+  const Bounds ranks{1, kMostLocalRanks};
+  flags.add("--tp,--tensor-model-parallel-size", tensor, ranks, "Ranks that split each layer");
+  flags.add("--pp,--pipeline-model-parallel-size", pipeline, ranks, "Pipeline stages");
+  flags.add("--dp,--data-parallel-size", replicas, ranks, "Replicas that split each batch");
+  flags.add("--schedule", schedule, schedule_names(), "The pipeline's order of work");
+  flags.add("--micro-batch,--micro-batch-size", micro_batch, {1},
+            "The most samples that a rank runs at once (default: up to 2048 tokens)");
+  flags.add("--threads", threads, {1, 1024}, "Threads for each rank (default: its share of cores)");
+  flags.add("--device", device, {"auto", "cpu"}, "Where to compute");
+  flags.add("--precision", precision, {"fp32"}, "The type to compute in");
+  flags.add("--kernels", kernels, {"tuned", "portable"}, "Highway's kernels, or plain ATen");
+  flags.section("Data");
+  flags.add("--data", data, "Plain text, JSON Lines, or Megatron or llm.c token files");
+  flags.add("--seq-len,--seq-length", sequence_length, {1},
+            "The most tokens in a sample (default: 1024, or the model's context if shorter)");
+  flags.add("--global-batch,--global-batch-size", global_batch, {1}, "Samples in a step");
+  flags.add("--overlong", overlong, {"error", "drop", "truncate"},
+            "What to do with an example longer than --seq-len");
+  flags.add("--seed", seed, {0, 0x1p53}, "For random weights, sample order and the split");
+}
+
+Job JobFlags::make_job(int64_t usual_length) const {
+  const Mesh mesh = checked_mesh(tensor, replicas, pipeline);
+  Job job{.source = open_model(model.value()),
+          .global_batch = global_batch,
+          .seed = static_cast<uint64_t>(seed),
+          .threads = static_cast<int>(threads.value_or(default_threads(mesh.ranks()))),
+          .tuned_kernels = kernels == "tuned"};
+  const ModelSpec& spec = job.source.spec;
+  job.sequence_length = sequence_length.value_or(std::min(usual_length, spec.context_length));
+  check_length(spec, job.sequence_length);
+  job.layout = make_layout(spec, mesh, schedule, job.sequence_length);
+  job.micro_batch = micro_batch.value_or(default_micro_batch(job));
+  if (global_batch < replicas) {
+    log_warning("--global-batch {} leaves some of the --dp {} replicas idle", global_batch,
+                replicas);
+  }
+  return job;
+}
+
+DataOptions JobFlags::data_options(const Job& job) const {
+  return {.sequence_length = job.sequence_length,
+          .vocabulary_size = job.source.spec.vocabulary_size,
+          .overlong = overlong == "drop"       ? Overlong::drop
+                      : overlong == "truncate" ? Overlong::truncate
+                                               : Overlong::error,
+          .seed = job.seed};
+}
+
+void announce(const Job& job) {
+  const ModelSpec& model = job.source.spec;
+  const Mesh& mesh = job.layout.mesh;
+  log_info("model: {}, {} parameters{}", model.family, format_count(model.parameter_count()),
+           job.source.weights ? "" : ", random weights");
+  std::string pipeline;
+  if (mesh.pipeline > 1) {
+    std::vector<int64_t> units;
+    units.reserve(job.layout.stages.size());
+    for (const Range stage : job.layout.stages) units.push_back(stage.size());
+    pipeline =
+        fmt::format(", {} over stages of {} units", job.layout.schedule, fmt::join(units, "+"));
+  }
+  log_info("layout: tp {} x pp {} x dp {} on the CPU, threads a rank {}, micro-batch {}{}",
+           mesh.tensor, mesh.pipeline, mesh.data, job.threads, job.micro_batch, pipeline);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/flags.h"
+#include "data/load_dataset.h"
+#include "runtime/job.h"
+
+namespace shardwright {
+
+/// The flags that name a model and its way of reading text.
+struct ModelFlags {
+  std::optional<std::string> model;
+  std::optional<std::string> chat_template;
+
+  void add_to(Flags& flags);
+  /// Loads nothing until asked, and each thing once.
+  TextTools text_tools(const std::filesystem::path& folder) const;
+};
+
+/// The flags of every command that runs a model.
+struct JobFlags : ModelFlags {
+  std::vector<std::filesystem::path> data;
+  std::optional<int64_t> sequence_length;
+  std::string overlong = "error";
+  int64_t global_batch = 8;
+  int64_t seed = 0;
+
+  int64_t tensor = 1;
+  int64_t pipeline = 1;
+  int64_t replicas = 1;
+  std::string schedule = "1f1b";
+  std::optional<int64_t> micro_batch;
+  std::optional<int64_t> threads;
+  std::string device = "auto";
+  std::string precision = "fp32";
+  std::string kernels = "tuned";
+
+  void add_to(Flags& flags);
+
+  /// Opens the model and checks the layout. Without `--seq-len`, sequences have `usual_length`
+  /// tokens, or the model's context if that is shorter.
+  Job make_job(int64_t usual_length = 1024) const;
+  DataOptions data_options(const Job& job) const;
+};
+
+/// Logs the model and how it is split.
+void announce(const Job& job);
+
+}  // namespace shardwright

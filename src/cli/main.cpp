@@ -1,0 +1,73 @@
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "launch/local_ranks.h"
+
+namespace shardwright {
+namespace {
+
+struct Entry {
+  std::string_view name;
+  Command* command;
+  std::string_view summary;
+};
+
+constexpr std::array kCommands = {
+    Entry{"train", train_command, "Fine-tune a model, or train one from its config"},
+    Entry{"eval", eval_command, "Measure a model's loss and perplexity"},
+    Entry{"verify", verify_command, "Check that a layout gives the gradients of one rank"},
+    Entry{"tokenize", tokenize_command, "Print a text's token ids, or write token files"},
+};
+
+void print_usage(std::FILE* stream) {
+  fmt::print(stream, "usage: shardwright COMMAND [--help]\n\n");
+  for (const Entry& entry : kCommands)
+    fmt::print(stream, "  {:<10}{}\n", entry.name, entry.summary);
+}
+
+int dispatch(std::span<const std::string> arguments) {
+  if (arguments.empty()) {
+    print_usage(stderr);
+    return 2;
+  }
+  const std::string& name = arguments.front();
+  if (name == "--help" || name == "-h" || name == "help") {
+    print_usage(stdout);
+    return 0;
+  }
+  const auto* entry = std::ranges::find(kCommands, name, &Entry::name);
+  if (entry == kCommands.end()) {
+    throw InputError("'{}' is not a command; see 'shardwright --help'", name);
+  }
+  const int status = entry->command(arguments.subspan(1));
+  if (std::fflush(stdout) != 0) throw Failure("cannot print the result: {}", system_error_text());
+  return status;
+}
+
+int run(std::span<const std::string> arguments) {
+  try {
+    return dispatch(arguments);
+  } catch (const Interrupted& interrupted) {
+    log_line("interrupted: all ranks have stopped, and nothing was saved");
+    // Ending by the signal, not by a status, lets a calling shell script stop too.
+    std::signal(interrupted.signal, SIG_DFL);
+    std::raise(interrupted.signal);
+    return 128 + interrupted.signal;
+  } catch (const std::exception& error) {
+    log_info("error: {}", error.what());
+    return dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1;
+  }
+}
+
+}  // namespace
+}  // namespace shardwright
+
+int main(int count, char** arguments) {
+  return shardwright::run(std::vector<std::string>(arguments + 1, arguments + count));
+}

@@ -1,0 +1,36 @@
+#include "cli/result.h"
+
+#include <nlohmann/json.hpp>
+
+namespace shardwright {
+
+Result& Result::put(std::string_view name, const std::string& text, const std::string& json) {
+  lines_.push_back(fmt::format("{}: {}", name, text));
+  members_.push_back(fmt::format("\"{}\": {}", name, json.empty() ? text : json));
+  return *this;
+}
+
+Result& Result::add(std::string_view name, double value) {
+  return put(name, fmt::format("{:.6g}", value), nlohmann::json(value).dump());
+}
+
+Result& Result::add(std::string_view name, const std::string& text) {
+  constexpr auto kReplaceBadBytes = nlohmann::json::error_handler_t::replace;
+  return put(name, text, nlohmann::json(text).dump(-1, ' ', false, kReplaceBadBytes));
+}
+
+Result& Result::add(std::string_view name, const Result& inner) {
+  for (const std::string& line : inner.lines_) lines_.push_back(fmt::format("{}.{}", name, line));
+  members_.push_back(fmt::format("\"{}\": {{{}}}", name, fmt::join(inner.members_, ", ")));
+  return *this;
+}
+
+void Result::print(bool json) const {
+  if (json) {
+    fmt::print("{{{}}}\n", fmt::join(members_, ", "));
+  } else {
+    for (const std::string& line : lines_) fmt::print("{}\n", line);
+  }
+}
+
+}  // namespace shardwright

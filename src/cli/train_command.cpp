@@ -1,0 +1,173 @@
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/job_flags.h"
+#include "cli/result.h"
+#include "data/describe_sample.h"
+#include "data/sample_order.h"
+#include "model/output_folder.h"
+#include "train/train.h"
+
+namespace shardwright {
+namespace {
+
+struct TrainFlags : JobFlags {
+  TrainingPlan plan;
+  std::optional<std::string> out;
+  std::optional<int64_t> steps;
+  std::optional<int64_t> epochs;
+  std::optional<int64_t> show_samples;
+  std::vector<std::filesystem::path> eval_data;
+  double eval_split = 0;
+  bool no_shuffle = false;
+
+  void add_to(Flags& flags) {
+    JobFlags::add_to(flags);
+    flags.add("--no-shuffle", no_shuffle, "Take the samples in their order in the files");
+    flags.add("--eval-data", eval_data, "Files to measure validation loss on");
+    flags.add("--eval-split", eval_split, {0, 0.9}, "Or the share of --data to hold out for that");
+    flags.add("--eval-every,--eval-interval", plan.evaluate_every, {0},
+              "Validate every N steps, besides at the start and the end");
+    flags.add("--show-sample", show_samples, {1},
+              "Print the first N samples and which tokens are trained; with no --out, stop there");
+    flags.section("Training");
+    flags.add("--out", out, "The model folder to write");
+    flags.add("--overwrite", plan.overwrite, "Replace a model in --out once the new one is whole");
+    flags.add("--steps,--train-iters", steps, {1}, "How long to train");
+    flags.add("--epochs", epochs, {1, 1e6}, "Or passes over the data (default: 1)");
+    OptimizerSettings& optimizer = plan.optimizer;
+    flags.add("--optimizer", optimizer.name, {"adamw", "sgd"}, "sgd is plain w -= lr * g");
+    flags.add("--lr", plan.learning_rate.peak, {0, 1e6}, "The peak learning rate");
+    flags.add("--lr-schedule,--lr-decay-style", plan.learning_rate.decay,
+              {"constant", "linear", "cosine"}, "How it decays after the warm-up");
+    flags.add("--min-lr", plan.learning_rate.least, {0, 1e6}, "What it decays to");
+    flags.add("--warmup,--lr-warmup-iters", plan.learning_rate.warmup, {0}, "Steps of linear rise");
+    flags.add("--clip,--clip-grad", optimizer.clip, {0}, "The largest gradient norm; 0 is off");
+    flags.add("--weight-decay", optimizer.weight_decay, {0, 1e3},
+              "AdamW's; not on norms or biases");
+    flags.add("--adam-beta1", optimizer.beta1, {0, 0.999999}, "The first moment's decay");
+    flags.add("--adam-beta2", optimizer.beta2, {0, 0.999999}, "The second moment's decay");
+    flags.add("--adam-eps", optimizer.epsilon, {1e-30, 1}, "Added to the second moment's root");
+  }
+
+  // A flag that would do nothing is refused.
+  void check(const Flags& flags) const {
+    flags.require("--model");
+    flags.require("--data");
+    if (!show_samples) flags.require("--out");
+    if (steps && epochs) throw InputError("--steps and --epochs both set the length; give one");
+    if (!eval_data.empty() && eval_split > 0) {
+      throw InputError("--eval-data and --eval-split both set the validation data; give one");
+    }
+    if (plan.evaluate_every > 0 && eval_data.empty() && eval_split == 0) {
+      throw InputError("--eval-every needs validation data; add --eval-data or --eval-split");
+    }
+    const LearningRate& rate = plan.learning_rate;
+    if (rate.least > 0 && (rate.decay == "constant" || rate.least > rate.peak)) {
+      throw InputError("--min-lr needs a larger --lr, and --lr-schedule linear or cosine");
+    }
+    if (plan.optimizer.name == "adamw") return;
+    if (plan.optimizer.weight_decay > 0) {
+      throw InputError("--weight-decay needs --optimizer adamw: sgd is plain w -= lr * g");
+    }
+    for (const char* name : {"--adam-beta1", "--adam-beta2", "--adam-eps"}) {
+      if (flags.given(name)) throw InputError("{} needs --optimizer adamw", name);
+    }
+  }
+
+  TrainingPlan make_plan(const Job& job, const TextTools& tools) const {
+    TrainingPlan made = plan;
+    DataOptions options = data_options(job);
+    options.validation_fraction = eval_split;
+    made.data = load_dataset(data, tools, options);
+    if (!eval_data.empty()) made.data.validation = load_dataset(eval_data, tools, options).training;
+    made.samples = steps ? *steps * global_batch : epochs.value_or(1) * made.data.training->size();
+    made.shuffle = !no_shuffle;
+    made.out = out.value_or("");
+    made.chat_template = chat_template;
+    return made;
+  }
+};
+
+std::string describe_first_samples(const Job& job, const TrainingPlan& plan, const TextTools& tools,
+                                   int64_t count, bool colour) {
+  std::optional<Tokenizer> tokenizer;
+  try {
+    tokenizer = tools.tokenizer();
+  } catch (const InputError& error) {
+    log_warning("showing token ids, not text: {}", error.what());
+  }
+  const Dataset& data = *plan.data.training;
+  const SampleOrder order{data.size(), job.seed, plan.shuffle};
+  std::string text;
+  for (int64_t position = 0; position < std::min(count, data.size()); ++position) {
+    text += fmt::format("Sample {}: {}\n", position + 1,
+                        describe_sample(data.sample(order.at(position)), tokenizer, colour));
+  }
+  return text;
+}
+
+void announce_plan(const Job& job, const TrainingPlan& plan) {
+  announce(job);
+  const int64_t steps = divide_up(plan.samples, job.global_batch);
+  log_info(
+      "data: {} samples of up to {} tokens, {} more for validation; {} steps of {} ({:.3g} epochs)",
+      plan.data.training->size(), job.sequence_length,
+      plan.data.validation ? plan.data.validation->size() : 0, steps, job.global_batch,
+      static_cast<double>(plan.samples) / plan.data.training->size());
+  if (job.source.spec.config_has_dropout) {
+    log_warning("the config asks for dropout, but training runs without it");
+  }
+  if (plan.learning_rate.warmup > steps) {
+    log_warning("--warmup {} is longer than the run, so --lr is never reached",
+                plan.learning_rate.warmup);
+  }
+}
+
+}  // namespace
+
+int train_command(std::span<const std::string> arguments) {
+  Flags flags("train", "Trains a model, and writes a folder that transformers loads.",
+              "shardwright train --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl "
+              "--out tuned --tp 2");
+  TrainFlags given;
+  given.add_to(flags);
+  if (!flags.parse(arguments)) return 0;
+  given.check(flags);
+  // Before any download or tokenizing, so that this mistake costs no time.
+  if (given.out && !given.plan.overwrite) refuse_existing_model(*given.out);
+
+  const Job job = given.make_job();
+  const TextTools tools = given.text_tools(job.source.folder());
+  const TrainingPlan plan = given.make_plan(job, tools);
+  Result result;
+  if (given.show_samples) {
+    const bool colour =
+        !flags.json() && isatty(STDOUT_FILENO) == 1 && getenv("NO_COLOR") == nullptr;
+    const std::string text = describe_first_samples(job, plan, tools, *given.show_samples, colour);
+    if (flags.json()) {
+      result.add("samples", text);
+    } else {
+      fmt::print("{}", text);
+    }
+  }
+  if (given.out) {
+    announce_plan(job, plan);
+    const TrainingSummary summary = train(job, plan);
+    result.add("out", *given.out)
+        .add("steps", summary.steps)
+        .add("loss", summary.loss)
+        .add("initial_eval_loss", summary.first_validation_loss)
+        .add("eval_loss", summary.last_validation_loss)
+        .add("tokens", summary.tokens)
+        .add("tokens_per_second", summary.tokens / summary.seconds);
+  }
+  result.print(flags.json());
+  return 0;
+}
+
+}  // namespace shardwright

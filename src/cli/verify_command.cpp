@@ -1,0 +1,123 @@
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "cli/commands.h"
+#include "cli/job_flags.h"
+#include "cli/result.h"
+#include "launch/cores.h"
+#include "train/check.h"
+
+namespace shardwright {
+namespace {
+
+constexpr int64_t kUsualLength = 64;
+
+// Awkward on purpose: samples differ in length, hold two documents, and mask a varying prefix.
+Sample random_sample(const Job& job, int64_t index) {
+  const RandomStream stream = RandomStream(job.seed, "verify").child(index);
+  uint64_t draws = 0;
+  const auto below = [&](int64_t limit) {
+    return static_cast<int64_t>(stream.bits(draws++) % limit);
+  };
+  const int64_t length = job.sequence_length - below(divide_up(job.sequence_length, 4));
+  const int64_t masked = below(length);
+  const int64_t boundary = below(length);
+  Sample sample{.document_lengths = {boundary, length - boundary}};
+  std::erase(sample.document_lengths, 0);
+  for (int64_t position = 0; position < length; ++position) {
+    sample.tokens.push_back(below(job.source.spec.vocabulary_size));
+    sample.targets.push_back(position < masked ? kNoTarget
+                                               : below(job.source.spec.vocabulary_size));
+  }
+  return sample;
+}
+
+std::vector<Sample> choose_samples(const JobFlags& given, const Job& job) {
+  std::shared_ptr<const Dataset> data;
+  const TextTools tools = given.text_tools(job.source.folder());
+  if (!given.data.empty()) data = load_dataset(given.data, tools, given.data_options(job)).training;
+  std::vector<Sample> samples(job.global_batch);
+  for (int64_t index = 0; index < job.global_batch; ++index) {
+    samples[index] = data ? data->sample(index % data->size()) : random_sample(job, index);
+  }
+  return samples;
+}
+
+Job on_one_rank(Job job) {
+  job.layout = make_layout(job.source.spec, {}, job.layout.schedule, job.sequence_length);
+  job.threads = default_threads(1);
+  job.strict_transport = false;
+  return job;
+}
+
+TensorFiles gradient_file(const ModelSpec& model, File file) {
+  const std::filesystem::path path = file.path();
+  return match_tensors(model, create_safetensors(std::move(file), tensor_entries(model, "F32")),
+                       path);
+}
+
+Result describe_traffic(const GradientRun& run) {
+  Result traffic;
+  for (const auto& [name, amount] : run.traffic) {
+    traffic.add(name, Result().add("calls", amount.first).add("bytes", amount.second));
+  }
+  return traffic;
+}
+
+}  // namespace
+
+int verify_command(std::span<const std::string> arguments) {
+  Flags flags("verify",
+              "Compares every gradient tensor of one step under a layout with that of one rank. "
+              "Without --data it uses random samples of 64 tokens.",
+              "shardwright verify --model HuggingFaceTB/SmolLM2-135M-Instruct --tp 2 --pp 2");
+  JobFlags given;
+  double tolerance = 1e-4;
+  bool strict = false;
+  std::optional<std::string> save;
+  given.add_to(flags);
+  flags.section("Checking");
+  flags.add("--tolerance", tolerance, {0, 1}, "Exit with 1 if a tensor's relative error is larger");
+  flags.add("--strict-transport", strict,
+            "Block on every message, and poison results until awaited");
+  flags.add("--save-gradients", save, "Keep the layout's gradients in this new safetensors file");
+  if (!flags.parse(arguments)) return 0;
+  flags.require("--model");
+  if (save && std::filesystem::exists(*save)) {
+    throw InputError("--save-gradients {} exists; remove it, or name another file", *save);
+  }
+
+  Job job = given.data.empty() ? given.make_job(kUsualLength) : given.make_job();
+  job.strict_transport = strict;
+  const ModelSpec& model = job.source.spec;
+  const std::vector<Sample> samples = choose_samples(given, job);
+  announce(job);
+  const TensorFiles expected = gradient_file(model, File::scratch());
+  const TensorFiles actual =
+      gradient_file(model, save ? File::open_to_write(*save) : File::scratch());
+  const GradientRun reference = write_gradients(on_one_rank(job), samples, expected);
+  const GradientRun run = write_gradients(job, samples, actual);
+
+  std::vector<double> errors(actual.size());
+  std::ranges::transform(actual, expected, errors.begin(), relative_error);
+  const auto worst = std::ranges::max_element(errors);
+  const std::string& name = model.tensors[worst - errors.begin()].name;
+  Result()
+      .add("worst_relative_error", *worst)
+      .add("tensor", name)
+      .add("loss", run.loss)
+      .add("one_rank_loss", reference.loss)
+      .add("grad_norm", run.gradient_norm)
+      .add("one_rank_grad_norm", reference.gradient_norm)
+      .add("traffic", describe_traffic(run))
+      .print(flags.json());
+  if (*worst <= tolerance) return 0;
+  log_info("error: the gradient of {} is off by {:.3g}, over --tolerance {}", name, *worst,
+           tolerance);
+  return 1;
+}
+
+}  // namespace shardwright

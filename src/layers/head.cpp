@@ -1,0 +1,79 @@
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/stack.h>
+
+#include "layers/basic_ops.h"
+
+namespace shardwright {
+namespace {
+
+using at::Tensor;
+
+// The logits held at once: 64 MB, or enough rows to keep the matrix products efficient.
+constexpr int64_t kLogitsAtOnce = 16 << 20;
+constexpr int64_t kFewestRows = 256;
+
+// Vocabulary-parallel cross-entropy. Ranks exchange three numbers a token, never the logits.
+// Returns the summed loss. In training, `logits` becomes the gradient of the weighted loss.
+Tensor cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets) {
+  const Range held = context.share_of(context.model.vocabulary_size);
+  const Tensor elsewhere = targets.lt(held.begin).logical_or_(targets.ge(held.end));
+  const Tensor columns = targets.sub(held.begin).clamp_(0, held.size() - 1).unsqueeze(1);
+  const Tensor target_logits = logits.gather(1, columns).squeeze(1).masked_fill_(elsewhere, 0);
+  const auto [maximum, sum] = context.kernels.exponentiate(logits);
+
+  Communicator& group = context.tensor_group;
+  const Tensor mine = at::stack({maximum, sum, target_logits});
+  const Tensor gathered = mine.new_empty({group.size(), 3, mine.size(1)});
+  group.all_gather(gathered, mine, Counts(group.size(), mine.numel()))->wait();
+  const Tensors all = gathered.to(at::kDouble).unbind(1);
+  const Tensor log_sum_exp = all[0].add(all[1].log()).logsumexp(0);
+
+  if (at::GradMode::is_enabled()) {
+    const double weight = context.batch.target_weight;
+    const Tensor to_probability = maximum.sub(log_sum_exp).exp_().mul_(weight).to(at::kFloat);
+    const Tensor at_target = sum.new_full(sum.sizes(), -weight).masked_fill_(elsewhere, 0);
+    logits.mul_(to_probability.unsqueeze(1)).scatter_add_(1, columns, at_target.unsqueeze(1));
+  }
+  return log_sum_exp.sub(all[2].sum(0)).sum();
+}
+
+// The output layer and the loss, a run of rows at a time. A run's gradients are taken at once,
+// while its logits exist. That is sound because nothing follows the loss: its own gradient is
+// always 1.
+Tensor output_loss(const Context& context, const Tensor& input, Weight& output) {
+  const Tensor hidden = input.detach();
+  const int64_t rows = hidden.size(0);
+  const int64_t widest = divide_up(context.model.vocabulary_size, context.tensor_group.size());
+  const int64_t runs = divide_up(rows, std::max(kFewestRows, kLogitsAtOnce / widest));
+
+  Tensor loss = hidden.new_zeros({}, at::kDouble);
+  Tensor gradient = hidden.new_empty(hidden.sizes());
+  for (int64_t run = 0; run < runs; ++run) {
+    const auto part = [range = even_part(rows, runs, run)](const Tensor& tensor) {
+      return tensor.slice(0, range.begin, range.end);
+    };
+    const Tensor logits = part(hidden).mm(output.values().t());
+    loss.add_(cross_entropy(context, logits, part(context.batch.targets)));
+    if (!at::GradMode::is_enabled()) continue;
+    part(gradient).addmm_(logits, output.values(), /*beta=*/0);
+    output.add_product_gradient(logits, part(hidden));
+  }
+  return record(input, loss.mul_(context.batch.target_weight),
+                [gradient](const Tensor&) { return gradient; });
+}
+
+}  // namespace
+
+Unit make_unit(const HeadSpec& spec) {
+  // Prompts have no targets, so in a conversation most rows never reach the output layer.
+  const auto enter = [spec](const Context& context, const Tensors& in) {
+    return Tensors{
+        normalize(context, in[0].index_select(0, context.batch.trained_rows), spec.norm)};
+  };
+  const auto loss = [spec](const Context& context, const Tensors& in) {
+    return Tensors{output_loss(context, in[0], context.weight(spec.output))};
+  };
+  return {{enter, Exchange::fan_out}, {loss}};
+}
+
+}  // namespace shardwright

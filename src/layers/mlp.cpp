@@ -1,0 +1,27 @@
+#include "layers/basic_ops.h"
+
+namespace shardwright {
+
+using at::Tensor;
+
+Unit make_unit(const MlpSpec& spec) {
+  const auto branch = [spec](const Context& context, const Tensor& input) {
+    const Kernels& kernels = context.kernels;
+    const bool gated = spec.activation == Activation::swiglu;
+    const Tensor up = add_bias(context, project(context, input, spec.up.weight), spec.up.bias);
+    const Tensor saved = up.detach();
+    const auto activate = [&kernels, gated, saved] {
+      return gated ? kernels.swiglu(saved) : kernels.gelu(saved);
+    };
+    const Tensor activated =
+        record(up, activate(), [&kernels, gated, saved](const Tensor& gradient) {
+          return gated ? kernels.swiglu_backward(gradient, saved)
+                       : kernels.gelu_backward(gradient, saved);
+        });
+    // The activation is wide and cheap, so backward makes it again rather than keeping it.
+    return project(context, activated, spec.down.weight, activate);
+  };
+  return residual_unit(spec.norm, branch, spec.down.bias);
+}
+
+}  // namespace shardwright

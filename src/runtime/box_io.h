@@ -1,0 +1,21 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "files/safetensors.h"
+#include "layout/shard.h"
+
+// Moves a box of a full tensor between a rank's buffer and the outside. `matrix` has the box's
+// shape.
+namespace shardwright {
+
+/// These touch only the box's own bytes of the file, and convert the type and the orientation.
+void read_box(const StoredTensor& stored, const TensorSpec& tensor, const Box& box,
+              const at::Tensor& matrix);
+void write_box(const StoredTensor& stored, const TensorSpec& tensor, const Box& box,
+               const at::Tensor& matrix);
+
+/// The tensor's initial values, which are the same whichever box they are drawn in.
+void draw_box(uint64_t seed, const TensorSpec& tensor, const Box& box, const at::Tensor& matrix);
+
+}  // namespace shardwright

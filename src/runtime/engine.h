@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "comm/generation.h"
+#include "data/dataset.h"
+#include "runtime/executor.h"
+#include "runtime/job.h"
+#include "runtime/parameters.h"
+
+namespace shardwright {
+
+/// One rank of a split model. Every rank makes the same calls with the same arguments, and gets the
+/// same answers, which are those that a single rank would give.
+class Engine {
+ public:
+  /// Loads this rank's share, and joins the others.
+  Engine(const Job& job, const RankSeat& seat);
+
+  /// Scalars, left on the device.
+  struct StepTotals {
+    at::Tensor loss;  ///< The mean over all the targets of `samples`; zero if there are none.
+    at::Tensor gradient_norm;
+  };
+  /// Leaves the gradient of the loss in the parameters, in place of any earlier one.
+  StepTotals compute_gradients(std::span<const Sample> samples);
+
+  struct Evaluation {
+    double loss = 0;
+    int64_t targets = 0;
+  };
+  Evaluation evaluate(const Dataset& dataset);
+
+  Parameters& parameters() { return parameters_; }
+  Generation& generation() { return generation_; }
+  const Kernels& kernels() const { return kernels_; }
+
+ private:
+  /// Runs this replica's part of `samples`. The results of all ranks add up to the weighted loss.
+  at::Tensor run(std::span<const Sample> samples, double target_weight, bool backward);
+  const Program& program(int microbatches, bool backward);
+
+  const Job& job_;
+  const Kernels& kernels_;
+  Parameters parameters_;
+  Generation generation_;
+  std::map<int, Stage> stages_;
+  std::map<std::pair<int, bool>, Program> programs_;
+};
+
+}  // namespace shardwright

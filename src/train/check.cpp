@@ -1,0 +1,72 @@
+#include "train/check.h"
+
+#include <c10/util/accumulate.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+#include <sstream>
+
+#include "launch/rank_report.h"
+#include "runtime/engine.h"
+
+namespace shardwright {
+
+MeanLoss evaluate(const Job& job, const Dataset& dataset) {
+  const auto reports = run_ranks(job.layout.mesh.ranks(), job.threads, [&](const RankSeat& seat) {
+    Engine engine(job, seat);
+    const auto [loss, targets] = engine.evaluate(dataset);
+    engine.generation().leave();
+    return to_report(MeanLoss{loss, targets});
+  });
+  return from_report<MeanLoss>(reports.front());
+}
+
+GradientRun write_gradients(const Job& job, std::span<const Sample> samples,
+                            const TensorFiles& files) {
+  using Totals = std::array<double, 2>;
+  const auto reports = run_ranks(job.layout.mesh.ranks(), job.threads, [&](const RankSeat& seat) {
+    Engine engine(job, seat);
+    const auto [loss, norm] = engine.compute_gradients(samples);
+    engine.parameters().save_gradients(files);
+    engine.generation().leave();
+    std::string report = to_report(Totals{loss.item<double>(), norm.item<double>()});
+    for (const auto& [name, traffic] : engine.generation().traffic()) {
+      report += fmt::format("{} {} {}\n", name, traffic.calls, traffic.bytes);
+    }
+    return report;
+  });
+
+  const auto [loss, norm] = from_report<Totals>(reports.front());
+  GradientRun run{loss, norm};
+  std::istringstream lines(reports.front().substr(sizeof(Totals)));
+  for (std::string name; lines >> name;)
+    lines >> run.traffic[name].first >> run.traffic[name].second;
+  return run;
+}
+
+double relative_error(const StoredTensor& values, const StoredTensor& reference) {
+  constexpr int64_t kElementsAtOnce = 1 << 20;
+  constexpr int64_t kBytes = sizeof(float);
+  const int64_t count = c10::multiply_integers(reference.shape);
+  double difference = 0;
+  double size = 0;
+  for (int64_t first = 0; first < count; first += kElementsAtOnce) {
+    const auto read = [&](const StoredTensor& tensor) {
+      std::vector<float> part(std::min(kElementsAtOnce, count - first));
+      tensor.file->read_at(tensor.offset + first * kBytes, part.data(), std::ssize(part) * kBytes);
+      return part;
+    };
+    const std::vector<float> actual = read(values);
+    const std::vector<float> expected = read(reference);
+    for (size_t index = 0; index < actual.size(); ++index) {
+      const double exact = expected[index];
+      difference += (actual[index] - exact) * (actual[index] - exact);
+      size += exact * exact;
+    }
+  }
+  if (!std::isfinite(difference)) return INFINITY;
+  return difference == 0 ? 0 : std::sqrt(difference / size);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,42 @@
+#include "train/step_log.h"
+
+#include "base/units.h"
+
+namespace shardwright {
+
+StepLog::StepLog(const std::filesystem::path& folder, int64_t steps)
+    : metrics_(File::open_to_write(folder / "metrics.jsonl")), steps_(steps) {
+  metrics_.resize(0);
+}
+
+void StepLog::append_metrics(const StepRecord& record) {
+  std::string line =
+      fmt::format(R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "step_seconds": {:.6g}, )"
+                  R"("tokens": {}, "tokens_per_second": {:.6g})",
+                  record.step, record.loss, record.gradient_norm, record.learning_rate,
+                  record.seconds, record.tokens, record.tokens / record.seconds);
+  if (record.validation_loss) line += fmt::format(R"(, "eval_loss": {})", *record.validation_loss);
+  line += "}\n";
+  metrics_.write_at(metrics_.size(), line.data(), std::ssize(line));
+}
+
+void StepLog::add(const StepRecord& record) {
+  append_metrics(record);
+  // The first step also faults memory in, so it is left out of the running average.
+  recent_seconds_ =
+      record.step <= 2 ? record.seconds : 0.8 * recent_seconds_ + 0.2 * record.seconds;
+  std::string line = fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s", record.step, steps_,
+                                 record.loss, record.tokens / record.seconds);
+  if (record.step < steps_) {
+    line += fmt::format("  {} left", format_duration((steps_ - record.step) * recent_seconds_));
+  }
+  if (record.validation_loss)
+    line += fmt::format("  validation loss {:.4f}", *record.validation_loss);
+  if (record.validation_loss || record.step == steps_) {
+    ProgressLine::finish(line);
+  } else {
+    progress_.update(line);
+  }
+}
+
+}  // namespace shardwright

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "base/log.h"
+#include "files/file.h"
+
+namespace shardwright {
+
+struct StepRecord {
+  int64_t step = 0;
+  double loss = 0;
+  double gradient_norm = 0;
+  double learning_rate = 0;
+  double seconds = 0;
+  int64_t tokens = 0;
+  std::optional<double> validation_loss;
+};
+
+/// Reports steps to metrics.jsonl and on the progress line. One rank has it.
+class StepLog {
+ public:
+  StepLog(const std::filesystem::path& folder, int64_t steps);
+  void add(const StepRecord& record);
+
+ private:
+  void append_metrics(const StepRecord& record);
+
+  File metrics_;
+  int64_t steps_;
+  double recent_seconds_ = 0;
+  ProgressLine progress_;
+};
+
+}  // namespace shardwright
