@@ -6,11 +6,9 @@
 namespace shardwright::tokenizer {
 namespace {
 
-constexpr std::string_view kRemedy = "use a model with a GPT-2, Llama, Mistral or Qwen tokenizer";
-
 [[noreturn]] void refuse_value(const Field& field, std::string_view supported) {
   field.refuse(fmt::format("is {:?}, which is not supported (only {})", field.string(), supported),
-               kRemedy);
+               kUseAnother);
 }
 
 /// The components of a stage, with every Sequence opened. `key` names a Sequence's list.
@@ -32,7 +30,7 @@ std::string read_character(const Field& field) {
 
 Replace read_replace(const Field& component) {
   const Field pattern = component["pattern"];
-  if (pattern["Regex"]) pattern["Regex"].refuse("is not supported in Replace", kRemedy);
+  if (pattern["Regex"]) pattern["Regex"].refuse("is not supported in Replace", kUseAnother);
   if (pattern["String"].string().empty()) pattern["String"].refuse("is empty");
   return {pattern["String"].string(), component["content"].string()};
 }
@@ -51,7 +49,7 @@ Regex read_pattern(const Field& pattern) {
   try {
     return Regex::from_oniguruma(text);
   } catch (const InputError& error) {
-    pattern["Regex"].refuse(error.what(), kRemedy);
+    pattern["Regex"].refuse(error.what(), kUseAnother);
   }
 }
 
@@ -77,7 +75,8 @@ PrependScheme read_prepend_scheme(const Field& metaspace) {
 }
 
 void add_pre_tokenizer(const Field& component, Pipeline& pipeline) {
-  if (pipeline.bpe.byte_level) component.refuse("follows ByteLevel, which must be last", kRemedy);
+  if (pipeline.bpe.byte_level)
+    component.refuse("follows ByteLevel, which must be last", kUseAnother);
   const std::string type = component["type"].string();
   if (type == "ByteLevel") {
     pipeline.add_byte_level(component["add_prefix_space"].boolean_or(true),
@@ -109,7 +108,7 @@ void read_model(const Field& model, const Vocabulary& vocabulary, BpeOptions& op
   options.ignore_merges = model["ignore_merges"].boolean_or(false);
   options.byte_fallback = model["byte_fallback"].boolean_or(false);
   if (options.byte_fallback && options.byte_level && vocabulary.id_of("<0xC4>")) {
-    model["byte_fallback"].refuse("is not supported together with ByteLevel", kRemedy);
+    model["byte_fallback"].refuse("is not supported together with ByteLevel", kUseAnother);
   }
 }
 

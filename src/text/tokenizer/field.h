@@ -12,6 +12,11 @@
 
 namespace shardwright::tokenizer {
 
+// The usual remedies, for a damaged file and for an unsupported one.
+inline constexpr std::string_view kMendIt = "mend it or download the file again";
+inline constexpr std::string_view kUseAnother =
+    "use a model with a GPT-2, Llama, Mistral or Qwen tokenizer";
+
 /// A value in a JSON file that knows where it stands, so that every refusal names the file and the
 /// field. A missing field reads as null.
 class Field {
@@ -41,11 +46,9 @@ class Field {
   int32_t index() const;
 
   /// Throws InputError: "FILE: FIELD `problem`; `remedy`".
-  [[noreturn]] void refuse(std::string_view problem, std::string_view remedy = kMend) const;
+  [[noreturn]] void refuse(std::string_view problem, std::string_view remedy = kMendIt) const;
 
  private:
-  static constexpr std::string_view kMend = "mend it or download the file again";
-
   Field child(const Json* value, std::string name) const;
   void expect(bool satisfied, std::string_view kind) const;
 

@@ -110,12 +110,11 @@ DeclaredTokens read_older_declarations(const Field& added_tokens_file, const Fie
 }
 
 /// A declared id only orders the tokens: a new token takes the next free id. A token that is added
-/// again takes the new flags, but stays special.
+/// again takes the new flags.
 void add(AddedToken token, const Vocabulary& vocabulary, SpecialTokens& tokens) {
   if (token.content.empty()) return;
   if (const auto known = tokens.added_ids.find(token.content); known != tokens.added_ids.end()) {
     token.id = known->second;
-    token.special |= tokens.added.at(token.id).special;
   } else {
     const int64_t after_added = tokens.added.empty() ? 0 : tokens.added.rbegin()->first + 1;
     token.id = vocabulary.id_of(token.content).value_or(std::max(after_added, vocabulary.count()));

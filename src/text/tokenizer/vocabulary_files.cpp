@@ -16,8 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 using Event = Json::parse_event_t;
 
-constexpr std::string_view kRemedy = "mend it or download the file again";
-
 /// The two tokens of a merge, as written.
 using Pair = std::array<std::string, 2>;
 
@@ -39,7 +37,7 @@ class Tables {
     if (event != Event::value || !value.is_number_unsigned() ||
         value.get<uint64_t>() > kMaxTokenId) {
       throw InputError("{}: the id of {:?} must be an integer from 0 to {}; {}", file_.string(),
-                       token_, kMaxTokenId, kRemedy);
+                       token_, kMaxTokenId, kMendIt);
     }
     vocabulary.add(std::move(token_), value.get<TokenId>());
     return true;
@@ -72,7 +70,7 @@ class Tables {
  private:
   [[noreturn]] void refuse_merge() const {
     throw InputError("{}: merge {} must be two tokens; {}", file_.string(), pairs.size() + 1,
-                     kRemedy);
+                     kMendIt);
   }
 
   fs::path file_;
@@ -88,10 +86,10 @@ std::shared_ptr<const Json> parse(const fs::path& file, const Json::parser_callb
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();
     throw InputError("{} is not valid JSON: {}; {}", file.string(),
-                     reason.substr(reason.find("] ") + 2), kRemedy);
+                     reason.substr(reason.find("] ") + 2), kMendIt);
   }
   if (!value.is_object())
-    throw InputError("{} must hold a JSON object; {}", file.string(), kRemedy);
+    throw InputError("{} must hold a JSON object; {}", file.string(), kMendIt);
   return std::make_shared<const Json>(std::move(value));
 }
 
@@ -102,7 +100,7 @@ std::vector<Merge> resolve(const std::deque<Pair>& pairs, const Vocabulary& voca
   const auto id_of = [&](const std::string& token) {
     if (const auto id = vocabulary.id_of(token)) return *id;
     throw InputError("{}: merge {} needs the token {:?}, which the vocabulary lacks; {}",
-                     file.string(), merges.size() + 1, token, kRemedy);
+                     file.string(), merges.size() + 1, token, kMendIt);
   };
   for (const auto& [left, right] : pairs) {
     merges.push_back({id_of(left), id_of(right), id_of(left + right)});
@@ -111,13 +109,11 @@ std::vector<Merge> resolve(const std::deque<Pair>& pairs, const Vocabulary& voca
 }
 
 void require_plain_bpe(const Field& model) {
-  constexpr std::string_view kOnlyBpe =
-      "use a model with a GPT-2, Llama, Mistral or Qwen tokenizer";
   // Early files name no type.
   const std::string type = model["type"].string_or("BPE");
-  if (type != "BPE") model["type"].refuse(fmt::format("is {:?}, not \"BPE\"", type), kOnlyBpe);
-  if (!model["vocab"].is_object()) model["vocab"].refuse("must map tokens to ids", kOnlyBpe);
-  if (!model["merges"]) model["merges"].refuse("is missing", kOnlyBpe);
+  if (type != "BPE") model["type"].refuse(fmt::format("is {:?}, not \"BPE\"", type), kUseAnother);
+  if (!model["vocab"].is_object()) model["vocab"].refuse("must map tokens to ids", kUseAnother);
+  if (!model["merges"]) model["merges"].refuse("is missing", kUseAnother);
   model["merges"].items();  // Refuses anything but a list.
 }
 
