@@ -73,6 +73,15 @@ def test_downloads_only_what_is_needed_and_missing(mock, fetch):
     assert {request[:2] for request in mock.hub.requests} == {("HEAD", "config.json")}
 
 
+def test_older_tokenizer_files_stand_in_for_tokenizer_json(mock, fetch):
+    older = {"vocab.json": b"{}", "merges.txt": b"a b"}
+    mock.files |= older
+    assert contents(fetch()) == NEEDED
+    mock.commit = "b" * 40
+    del mock.files["tokenizer.json"]
+    assert contents(fetch()).keys() == {"config.json", WEIGHTS, *older}
+
+
 def test_a_new_commit_reuses_the_files_that_did_not_change(mock, fetch):
     fetch()
     mock.downloads()
@@ -210,8 +219,9 @@ def test_a_header_cannot_name_a_file_outside_the_cache(mock, fetch, tmp_path, he
 
 def test_certificates_are_checked_against_those_named(fetch, tmp_path):
     key, certificate = tmp_path / "key", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -nodes -newkey ed25519 -subj /CN=mock -addext".split()
-    request += ["subjectAltName=IP:127.0.0.1,DNS:localhost", "-keyout", key, "-out", certificate]
+    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "ed25519", "-subj", "/CN=mock"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
+    request += ["-keyout", key, "-out", certificate]
     subprocess.run(request, check=True, capture_output=True)
     subprocess.run(["openssl", "rehash", tmp_path], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
