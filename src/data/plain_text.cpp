@@ -70,7 +70,8 @@ std::vector<TokenId> encode_range(std::string_view text, Range range, const Toke
   std::string part;
   part.reserve(range.size());
   for (int64_t offset = range.begin; offset < range.end; ++offset) {
-    if (!text.substr(offset).starts_with("\r\n")) part += text[offset];
+    if (text.substr(offset).starts_with("\r\n")) continue;
+    part += text[offset] == '\r' ? '\n' : text[offset];
   }
   return tokenizer.encode(part, /*add_special_tokens=*/false);
 }
@@ -122,10 +123,11 @@ MappedFile encode_plain_text(const fs::path& path, const TextEncoder& encoder,
   const std::string_view text = without_byte_order_mark(file.bytes());
   check_utf8(path, text);
   JobProgress progress("tokenizing " + path.string(), std::ssize(text));
-  const std::vector<Range> whole = {{0, std::ssize(text)}};
-  for (const std::vector<Range>& pieces : {cut_into_pieces(text, piece_bytes), whole}) {
-    if (auto ids = encode_pieces(text, pieces, encoder, progress)) return std::move(*ids);
-  }
+  const std::vector<Range> pieces = cut_into_pieces(text, piece_bytes);
+  if (auto ids = encode_pieces(text, pieces, encoder, progress)) return std::move(*ids);
+  log_info("tokenizing {} in one piece, since tokens span its words", path.string());
+  const Range whole{0, std::ssize(text)};
+  if (auto ids = encode_pieces(text, {&whole, 1}, encoder, progress)) return std::move(*ids);
   throw InputError("the tokenizer finds no tokens in {}; name a file with text", path.string());
 }
 

@@ -8,8 +8,8 @@
 
 namespace shardwright {
 
-/// The ids of a text file as one document, in a mapped scratch file. CRLF is read as LF. The text
-/// is tokenized in pieces of about `piece_bytes`, which changes the memory used but never the ids.
+/// The ids of a text file as one document, in a mapped scratch file. Line endings become LF.
+/// It is tokenized in pieces of about `piece_bytes`, which bounds memory and never changes the ids.
 MappedFile encode_plain_text(const std::filesystem::path& path, const TextEncoder& encoder,
                              int64_t piece_bytes = 1 << 18);
 
