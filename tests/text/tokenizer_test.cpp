@@ -98,8 +98,9 @@ TEST(Tokenizer, ThreadsAndTokenizersDoNotMixUpTheirWords) {
       ASSERT_EQ(plain.encode("ab", false), (Ids{mark, a, b}));
     }
   };
-  const auto other = std::async(std::launch::async, work);
+  auto other = std::async(std::launch::async, work);
   work();
+  other.get();
 }
 
 TEST(Tokenizer, FollowsTheFileWhereTheLlamaClassWouldDropSpaces) {
@@ -174,7 +175,7 @@ TEST(Tokenizer, RefusesSettingsThatWouldChangeTheIds) {
 TEST(Tokenizer, SaysHowToGetAMissingTokenizerJson) {
   const TestFolder folder;
   const auto load_folder = [&] { Tokenizer::load(folder.path()); };
-  EXPECT_THAT(load_folder, refused_with(folder.path().string(), "no tokenizer.json"));
+  EXPECT_THAT(load_folder, refused_with(folder.path().c_str(), "no tokenizer.json"));
   folder.write("tokenizer.model", "");
   EXPECT_THAT(load_folder, refused_with("tokenizer.model", "save_pretrained"));
 }

@@ -18,7 +18,7 @@ inline constexpr int64_t kMaxTokenId = (1 << 24) - 1;
 class Vocabulary {
  public:
   Vocabulary() = default;
-  Vocabulary(Vocabulary&&) = default;
+  Vocabulary(Vocabulary&&) noexcept = default;
   Vocabulary& operator=(Vocabulary&&) = default;
 
   void add(std::string token, TokenId id) {
