@@ -1,0 +1,178 @@
+#include "text/chat_template.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "files/file.h"
+#include "text/assistant_spans.h"
+#include "text/conversation.h"
+
+namespace shardwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// By name: "default", and "tool_use" for conversations with tools.
+using Templates = std::map<std::string, jinja::Template>;
+
+void add_file(Templates& templates, const std::string& name, const fs::path& file) {
+  templates.try_emplace(name, file.string(), read_file(file));
+}
+
+Templates read_template_files(const fs::path& folder) {
+  Templates templates;
+  for (const std::string name : {"default", "tool_use"}) {
+    const fs::path file = folder / "additional_chat_templates" / (name + ".jinja");
+    if (fs::exists(file)) add_file(templates, name, file);
+  }
+  const fs::path file = folder / "chat_template.jinja";
+  if (fs::exists(file)) add_file(templates, "default", file);
+  return templates;
+}
+
+Templates read_config_templates(const fs::path& file) {
+  if (!fs::exists(file)) return {};
+  const Json field = read_json_object(file).value("chat_template", Json());
+  Templates templates;
+  if (field.is_null()) return templates;
+  if (field.is_string()) {
+    templates.try_emplace("default", file.string() + ": chat_template", field.get<std::string>());
+    return templates;
+  }
+  const auto is_named_template = [](const Json& entry) {
+    return entry.is_object() && entry.value("name", Json()).is_string() &&
+           entry.value("template", Json()).is_string();
+  };
+  if (field.is_array() && std::ranges::all_of(field, is_named_template)) {
+    for (const Json& entry : field) {
+      const std::string name = entry["name"];
+      if (name != "default" && name != "tool_use") continue;
+      templates.try_emplace(name, fmt::format("{}: chat_template \"{}\"", file.string(), name),
+                            entry["template"].get<std::string>());
+    }
+  }
+  if (templates.empty()) {
+    throw InputError(
+        R"({}: chat_template must be a string, or an array of {{"name": ..., "template": ...}} )"
+        R"(with one named "default"; mend it or pass --chat-template)",
+        file.string());
+  }
+  return templates;
+}
+
+bool is_written(const jinja::Text& text, jinja::Label label) {
+  return std::ranges::any_of(text.runs(),
+                             [&](const auto& run) { return run.mark.source == label; });
+}
+
+/// Most templates pass over a role or a tool call that they do not know, without a word.
+void check_nothing_dropped(const jinja::Template& chat_template, const Conversation& conversation,
+                           const jinja::Text& text) {
+  std::vector<bool> written(conversation.messages.size());
+  for (const auto& run : text.runs()) {
+    if (run.mark.source >= 0) written[run.mark.source] = true;
+  }
+  for (size_t index = 0; index < written.size(); ++index) {
+    if (written[index]) continue;
+    if (conversation.calls_tools(index)) {
+      throw InputError(
+          "{} leaves out the tool_calls of messages[{}]; write them into its content, "
+          "or pass a --chat-template that knows tools",
+          chat_template.name(), index);
+    }
+    if (jinja::is_blank(conversation.messages[index].find("content")->bytes())) continue;
+    // A template that knows system messages may still use one up, as SmolLM3's does "/no_think".
+    const std::string& role = conversation.role(index);
+    if (index == 0 && role == "system" &&
+        is_written(conversation.sample({"system", "user"}).render(chat_template, true), 0)) {
+      continue;
+    }
+    throw InputError(
+        "{} leaves out messages[{}], whose role is \"{}\"; give it a role that the "
+        "template knows in that place, or remove it",
+        chat_template.name(), index, role);
+  }
+}
+
+/// The bytes that came from the conversation and not from the template.
+std::vector<Range> data_ranges(const jinja::Text& text) {
+  std::vector<Range> ranges;
+  for (const auto& run : text.runs()) {
+    if (run.mark.source != jinja::kNoLabel) ranges.push_back(run.bytes);
+  }
+  return ranges;
+}
+
+/// For each token, whether it has a byte in one of the sorted `spans`.
+std::vector<bool> touching(const std::vector<Range>& tokens, const std::vector<Range>& spans) {
+  std::vector<bool> result;
+  auto span = spans.begin();
+  for (const Range token : tokens) {
+    while (span != spans.end() && (span->empty() || span->end <= token.begin)) ++span;
+    result.push_back(span != spans.end() && span->begin < std::max(token.end, token.begin + 1));
+  }
+  return result;
+}
+
+}  // namespace
+
+struct ChatTemplate::Parts {
+  Parts(Templates all, const Tokenizer& model_tokenizer)
+      : templates(std::move(all)), tokenizer(model_tokenizer) {
+    for (const auto& [name, text] : tokenizer.named_tokens())
+      named_tokens[name] = jinja::Text(text);
+  }
+
+  const jinja::Template& template_for(const Conversation& conversation) const {
+    auto found = conversation.has_tools() ? templates.find("tool_use") : templates.end();
+    if (found == templates.end()) found = templates.find("default");
+    if (found == templates.end()) {
+      throw InputError("{} is only for conversations with tools; pass --chat-template",
+                       templates.begin()->second.name());
+    }
+    return found->second;
+  }
+
+  Templates templates;
+  Tokenizer tokenizer;
+  jinja::Variables named_tokens;
+};
+
+std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder, const Tokenizer& tokenizer) {
+  Templates templates = read_template_files(folder);
+  if (templates.empty()) templates = read_config_templates(folder / "tokenizer_config.json");
+  if (templates.empty()) return std::nullopt;
+  return ChatTemplate(std::make_shared<const Parts>(std::move(templates), tokenizer));
+}
+
+ChatTemplate ChatTemplate::from_file(const fs::path& file, const Tokenizer& tokenizer) {
+  Templates templates;
+  add_file(templates, "default", file);
+  return ChatTemplate(std::make_shared<const Parts>(std::move(templates), tokenizer));
+}
+
+std::string ChatTemplate::render(const Json& conversation, bool add_generation_prompt) const {
+  const Conversation checked = Conversation::from_json(conversation, parts_->named_tokens);
+  return checked.render(parts_->template_for(checked), add_generation_prompt).bytes();
+}
+
+ChatEncoding ChatTemplate::encode(const Json& conversation, bool add_generation_prompt) const {
+  const Conversation checked = Conversation::from_json(conversation, parts_->named_tokens);
+  const jinja::Template& chosen = parts_->template_for(checked);
+  const jinja::Text text = checked.render(chosen, add_generation_prompt);
+  check_nothing_dropped(chosen, checked, text);
+
+  Encoding encoding = parts_->tokenizer.encode_with_offsets(text.bytes(), data_ranges(text));
+  const std::optional<TokenId> eos_id = parts_->tokenizer.eos_id();
+  std::vector<Range> end_tokens;
+  for (size_t index = 0; index < encoding.ids.size(); ++index) {
+    if (encoding.ids[index] == eos_id) end_tokens.push_back(encoding.bytes[index]);
+  }
+  const std::vector<Range> spans = find_assistant_spans(chosen, checked, text, end_tokens);
+  return {std::move(encoding.ids), touching(encoding.bytes, spans)};
+}
+
+}  // namespace shardwright
