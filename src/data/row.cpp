@@ -11,6 +11,7 @@
 namespace shardwright {
 namespace {
 
+constexpr int kDeepestValue = 100;
 constexpr std::string_view kRowForms =
     R"(a row needs "text", "prompt" and "completion", or "messages")";
 
@@ -30,10 +31,18 @@ constexpr std::string_view kRowForms =
   throw InputError("not valid JSON ({}); {}", reason, remedy);
 }
 
+// Copying a value recurses, so one nested without limit would overflow the stack.
+bool limit_depth(int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+  if (depth > kDeepestValue) {
+    throw InputError("values are nested over {} deep; remove the row", kDeepestValue);
+  }
+  return true;
+}
+
 Json parse_row(std::string_view line) {
   Json row;
   try {
-    row = Json::parse(line);
+    row = Json::parse(line, limit_depth);
   } catch (const Json::exception& error) {
     refuse_json(error.what());
   }

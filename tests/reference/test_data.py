@@ -287,6 +287,7 @@ def test_untidy_json_lines(model, write, name, contents):
         ('{"text": "cut sh', "cut short"),
         (b'{"text": "caf\xe9"}', "as UTF-8"),
         ("[1]", "found array"),
+        pytest.param('{"messages":' + "[" * 99_999 + "]" * 99_999 + "}", "nested", id="deep"),
         ('{"text": 3}', "must be a string"),
         ('{"Text": "a"}', 'has "Text"'),
         ('{"prompt": "a", "completion": null}', '"completion" (null)'),
