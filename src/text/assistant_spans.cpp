@@ -33,14 +33,23 @@ struct Places {
 
 std::vector<Places> find_places(const Text& text, size_t message_count) {
   std::vector<Places> places(message_count);
+  std::vector<Range> tagged_outside_loops;
   for (const auto& [bytes, mark] : text.runs()) {
-    if (mark.source >= 0) add_joining(places[mark.source].data, bytes);
-    if (mark.loop_item < 0) continue;
-    add_joining(places[mark.loop_item].passes, bytes);
-    if (mark.generation) add_joining(places[mark.loop_item].generation, bytes);
+    if (is_of_message(mark.source)) add_joining(places[message_index(mark.source)].data, bytes);
+    if (is_of_message(mark.loop_item)) {
+      Places& place = places[message_index(mark.loop_item)];
+      add_joining(place.passes, bytes);
+      if (mark.generation) add_joining(place.generation, bytes);
+    } else if (mark.generation) {
+      add_joining(tagged_outside_loops, bytes);
+    }
   }
   for (Places& place : places) {
     std::erase_if(place.passes, [&](Range pass) { return is_blank(view(text, pass)); });
+    if (!place.passes.empty() || place.data.empty()) continue;
+    for (const Range tagged : tagged_outside_loops) {
+      if (tagged.contains(place.data.front())) place.passes = place.generation = {tagged};
+    }
   }
   return places;
 }
@@ -69,8 +78,8 @@ class SpanFinder {
       if (conversation_.role(index) != "assistant") continue;
       const Places& place = places[index];
       const Range turn = find_turn(index, place);
-      if (has_generation_tags && place.generation.empty()) continue;
-      std::vector<Range> parts = has_generation_tags ? place.generation : std::vector{turn};
+      if (has_generation_tags && place.generation.empty() && !place.data.empty()) continue;
+      std::vector<Range> parts = place.generation.empty() ? std::vector{turn} : place.generation;
       // Some templates' tags take in the header, and others leave out the end-of-turn token.
       const Range last = find_end_of_turn(index, place, turn);
       if (parts.front().begin <= turn.begin) {
@@ -95,25 +104,25 @@ class SpanFinder {
     const auto is_inside = [&](Range part) { return place.passes[0].contains(part); };
     if (place.passes.size() != 1 || !std::ranges::all_of(place.data, is_inside)) {
       refuse(index,
-             "does not write it in one pass of a loop over the messages; use a template that does");
+             "does not write it in one pass of a loop over the messages; put {% generation %} "
+             "around it there");
     }
     return place.passes[0];
   }
 
-  /// The end-of-sequence token after the message's text, or else the end of what closes it.
+  /// The end-of-sequence token after the message's text, or else the end of what closes the turn.
   Range find_end_of_turn(size_t index, const Places& place, Range turn) const {
     const int64_t said = place.data.empty() ? turn.begin : place.data.back().end;
-    const auto token = std::ranges::upper_bound(end_tokens_, said, {}, &Range::end);
-    if (token != end_tokens_.end() && token->begin < turn.end) {
-      // With no text to go by, the token may also close the turn before.
-      if (!place.data.empty() || token->end >= turn.end ||
-          is_blank(view(text_, {token->end, turn.end}))) {
-        return {std::max(token->begin, said), token->end};
-      }
+    const auto first = std::ranges::upper_bound(end_tokens_, said, {}, &Range::end);
+    const auto beyond = std::ranges::lower_bound(end_tokens_, turn.end, {}, &Range::begin);
+    if (first < beyond) {
+      // In a turn with no text to go by, an earlier token may close the turn before.
+      const Range token = place.data.empty() ? *std::prev(beyond) : *first;
+      return {std::max(token.begin, said), token.end};
     }
     const Range closing = jinja::without_space(view(text_, {said, turn.end})).shifted(said);
     if (!closing.empty()) return {closing.end, closing.end};
-    if (token != end_tokens_.end() && is_blank(view(text_, {said, token->begin}))) return *token;
+    if (beyond != end_tokens_.end() && is_blank(view(text_, {said, beyond->begin}))) return *beyond;
     refuse(index, "writes nothing to end the turn; add {{ eos_token }} after the content there");
   }
 

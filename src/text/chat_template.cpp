@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "files/file.h"
@@ -63,31 +64,31 @@ Templates read_config_templates(const fs::path& file) {
   return templates;
 }
 
-bool is_written(const jinja::Text& text, jinja::Label label) {
-  return std::ranges::any_of(text.runs(),
-                             [&](const auto& run) { return run.mark.source == label; });
+std::set<jinja::Label> sources_of(const jinja::Text& text) {
+  std::set<jinja::Label> labels;
+  for (const auto& run : text.runs()) labels.insert(run.mark.source);
+  return labels;
 }
 
 /// Most templates pass over a role or a tool call that they do not know, without a word.
 void check_nothing_dropped(const jinja::Template& chat_template, const Conversation& conversation,
                            const jinja::Text& text) {
-  std::vector<bool> written(conversation.messages.size());
-  for (const auto& run : text.runs()) {
-    if (run.mark.source >= 0) written[run.mark.source] = true;
-  }
-  for (size_t index = 0; index < written.size(); ++index) {
-    if (written[index]) continue;
+  const std::set<jinja::Label> written = sources_of(text);
+  for (size_t index = 0; index < conversation.messages.size(); ++index) {
     if (conversation.calls_tools(index)) {
+      if (written.contains(calls_label(index))) continue;
       throw InputError(
           "{} leaves out the tool_calls of messages[{}]; write them into its content, "
           "or pass a --chat-template that knows tools",
           chat_template.name(), index);
     }
+    if (written.contains(message_label(index))) continue;
     if (jinja::is_blank(conversation.messages[index].find("content")->bytes())) continue;
     // A template that knows system messages may still use one up, as SmolLM3's does "/no_think".
     const std::string& role = conversation.role(index);
     if (index == 0 && role == "system" &&
-        is_written(conversation.sample({"system", "user"}).render(chat_template, true), 0)) {
+        sources_of(conversation.sample({"system", "user"}).render(chat_template, true))
+            .contains(message_label(0))) {
       continue;
     }
     throw InputError(

@@ -90,8 +90,8 @@ std::string join_text_parts(const Json& parts, std::string_view field) {
   return joined;
 }
 
-Value read_message(const Json& message, Label index) {
-  const Converter convert{fmt::format("messages[{}]", index), index};
+Value read_message(const Json& message, size_t index) {
+  const Converter convert{fmt::format("messages[{}]", index), message_label(index)};
   if (!message.is_object()) {
     throw InputError(R"({} must be an object with "role" and "content", but is {})", convert.field,
                      message.type_name());
@@ -108,13 +108,19 @@ Value read_message(const Json& message, Label index) {
   }
   jinja::Entries entries;
   for (const auto& [key, item] : message.items()) {
-    const bool has_parts = key == "content" && item.is_array();
-    entries.emplace_back(convert.text(key), key == "role" ? role
-                                            : has_parts
-                                                ? convert.text(join_text_parts(item, convert.field))
-                                                : convert.value(item));
+    Value value;
+    if (key == "role") {
+      value = role;
+    } else if (key == "content" && item.is_array()) {
+      value = convert.text(join_text_parts(item, convert.field));
+    } else {
+      value =
+          Converter{convert.field, key == "tool_calls" ? calls_label(index) : convert.label}.value(
+              item);
+    }
+    entries.emplace_back(convert.text(key), value);
   }
-  return {std::move(entries), jinja::Type::dict, index};
+  return {std::move(entries), jinja::Type::dict, convert.label};
 }
 
 void read_settings(const Json& settings, jinja::Variables& variables) {
@@ -141,7 +147,7 @@ Conversation Conversation::from_json(const Json& json, const jinja::Variables& n
   }
   Conversation result{.variables = named_tokens};
   for (const Json& message : messages) {
-    result.messages.push_back(read_message(message, static_cast<Label>(result.messages.size())));
+    result.messages.push_back(read_message(message, result.messages.size()));
   }
   check_list_of_objects(member(json, "tools"), "\"tools\"");
   result.variables["tools"] = Converter{"\"tools\"", kToolData}.value(member(json, "tools"));
@@ -162,7 +168,7 @@ Conversation Conversation::first(size_t count) const {
 Conversation Conversation::sample(std::initializer_list<std::string_view> roles) const {
   Conversation result{.variables = variables};
   for (const std::string_view role : roles) {
-    const auto label = static_cast<Label>(result.messages.size());
+    const Label label = message_label(result.messages.size());
     result.messages.emplace_back(jinja::Entries{{Text("role"), Text(role)},
                                                 {Text("content"), Text("text", {.source = label})}},
                                  jinja::Type::dict, label);

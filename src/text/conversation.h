@@ -8,7 +8,12 @@
 
 namespace shardwright {
 
-/// The label of text from tools and other data. Text from a message is labelled with its index.
+// Each message has two labels: one for its tool calls, and one for its dict and its other text.
+inline jinja::Label message_label(size_t index) { return static_cast<jinja::Label>(2 * index); }
+inline jinja::Label calls_label(size_t index) { return message_label(index) + 1; }
+inline bool is_of_message(jinja::Label label) { return label >= 0; }
+inline size_t message_index(jinja::Label label) { return label / 2; }
+/// The label of the tools' descriptions, and of other data outside the messages.
 inline constexpr jinja::Label kToolData = -2;
 
 /// A checked conversation, as values for a template.

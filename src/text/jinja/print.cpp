@@ -82,6 +82,10 @@ void append_repr(Text& out, const Value& value) {
       return out.append(float_text(value.number()));
     case Type::string:
       return append_python_string(out, value.text());
+    case Type::markup:
+      out.append("Markup(");
+      append_python_string(out, value.text());
+      return out.append(")");
     case Type::list:
       out.append("[");
       append_repr_items(out, value.items());
