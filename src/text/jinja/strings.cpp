@@ -185,7 +185,9 @@ Text format_percent(const Text& pattern, const Items& values) {
   Text result;
   size_t used = 0;
   for (int64_t at = 0; at < pattern.size(); ++at) {
-    if (pattern.bytes()[at] != '%' || pattern.bytes()[++at] == '%') {
+    const bool is_percent = pattern.bytes()[at] == '%';
+    if (is_percent) ++at;
+    if (!is_percent || pattern.bytes()[at] == '%') {
       result.append(pattern, {at, at + 1});
       continue;
     }
