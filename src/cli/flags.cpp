@@ -24,13 +24,13 @@ class TomlFile : public CLI::ConfigTOML {
       throw InputError("the --config file is not UTF-8 text; save it as UTF-8");
     }
     std::istringstream lines(text);
-    std::vector<CLI::ConfigItem> items = CLI::ConfigTOML::from_config(lines);
-    std::erase_if(items, [](const auto& item) { return item.name == "++" || item.name == "--"; });
-    for (CLI::ConfigItem& item : items) {
+    std::vector<CLI::ConfigItem> entries = CLI::ConfigTOML::from_config(lines);
+    std::erase_if(entries, [](const auto& item) { return item.name == "++" || item.name == "--"; });
+    for (CLI::ConfigItem& item : entries) {
       std::ranges::replace(item.name, '_', '-');
       if (item.parents == std::vector{command_}) item.parents.clear();
     }
-    return items;
+    return entries;
   }
 
  private:

@@ -59,6 +59,7 @@ Descriptor listen_on_loopback(int& port) {
   sigprocmask(SIG_SETMASK, &interrupt, nullptr);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(kFailed);
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // Libraries log there, but it is for the result alone.
 
   int status = 0;
   std::string text;

@@ -1,3 +1,5 @@
+#include <ucs/config/global_opts.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -22,11 +24,12 @@ void set_default_settings() {
            // Large messages over TCP are several times faster with large segments.
            {"UCX_TCP_TX_SEG_SIZE", "256K"},
            {"UCX_TCP_RX_SEG_SIZE", "256K"},
-           {"UCX_WARN_UNUSED_ENV_VARS", "n"},
            {"UCC_CL_BASIC_TLS", "ucp"},
        }) {
     setenv(name, value, /*overwrite=*/0);
   }
+  // The settings of a transport that is not in use deserve no warning.
+  ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "n");
 }
 
 // UCC cannot cancel a collective, and destroying its context hangs once a member has died. So its

@@ -1,0 +1,103 @@
+"""One rank of PyTorch training a transformers model. Rank 0 writes a line of JSON for each step."""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Replicate
+from torch.distributed.tensor.parallel import (
+    ColwiseParallel,
+    RowwiseParallel,
+    loss_parallel,
+    parallelize_module,
+)
+from torch.nn.functional import cross_entropy
+from torch.nn.parallel import DistributedDataParallel
+from transformers import AutoConfig, AutoModelForCausalLM
+
+
+def split_tensors(model: Any, ranks: int) -> None:
+    """Megatron's split, with the embedding and the loss split by vocabulary."""
+    plan = {
+        "model.embed_tokens": RowwiseParallel(input_layouts=Replicate()),
+        "lm_head": ColwiseParallel(use_local_output=False),
+    }
+    for name in ("self_attn.q", "self_attn.k", "self_attn.v", "mlp.gate", "mlp.up"):
+        plan[f"model.layers.*.{name}_proj"] = ColwiseParallel()
+    for name in ("self_attn.o", "mlp.down"):
+        plan[f"model.layers.*.{name}_proj"] = RowwiseParallel()
+    parallelize_module(model, init_device_mesh("cpu", (ranks,)), plan)
+
+
+def make_step(arguments: argparse.Namespace, vocabulary: int, model: Any) -> Callable[[], None]:
+    if arguments.parallel == "tensor":
+        split_tensors(model, arguments.ranks)
+    # The fused optimizer takes split and whole parameters in separate groups.
+    split = [weight for weight in model.parameters() if isinstance(weight, DTensor)]
+    whole = [weight for weight in model.parameters() if not isinstance(weight, DTensor)]
+    groups = [{"params": group} for group in (split, whole) if group]
+    optimizer = torch.optim.AdamW(groups, lr=1e-4, weight_decay=0, fused=True)
+    batch = arguments.batch
+    if arguments.parallel == "data":
+        model = DistributedDataParallel(model, gradient_as_bucket_view=True)
+        batch //= arguments.ranks
+
+    def loss_of(tokens: Any) -> Any:
+        logits = model(tokens[:, :-1], use_cache=False).logits
+        return cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+
+    forward = torch.compile(loss_of) if arguments.compile else loss_of
+
+    def step() -> None:
+        with loss_parallel() if arguments.parallel == "tensor" else nullcontext():
+            forward(torch.randint(vocabulary, (batch, arguments.seq_len + 1))).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("config", "out"):
+        parser.add_argument(f"--{name}", type=Path, required=True)
+    for name in ("batch", "seq-len", "steps", "ranks", "rank", "threads"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--parallel", choices=["data", "tensor"])
+    parser.add_argument("--compile", action="store_true")
+    arguments = parser.parse_args()
+
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[arguments.rank * arguments.threads :][: arguments.threads])
+    torch.set_num_threads(arguments.threads)
+    torch.manual_seed(0)
+    if arguments.parallel:
+        store = dist.FileStore(str(arguments.out / "store"), arguments.ranks)
+        dist.init_process_group(
+            "gloo", store=store, rank=arguments.rank, world_size=arguments.ranks
+        )
+    config = AutoConfig.from_pretrained(arguments.config)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    step = make_step(arguments, config.vocab_size, model)
+
+    lines = []
+    for _ in range(arguments.steps):
+        start = time.perf_counter()
+        step()
+        lines.append(json.dumps({"step_seconds": time.perf_counter() - start}))
+    if arguments.rank == 0:
+        (arguments.out / "metrics.jsonl").write_text("\n".join(lines))
+    if arguments.parallel:
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

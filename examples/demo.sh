@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Fine-tunes a small chat model on two tensor-parallel ranks. Run it with ./dev demo.
+set -euo pipefail
+examples=$(dirname "$0")
+out=${SHARDWRIGHT_DEMO_OUT:-runs/demo}
+
+# The first of these that can be had. Showing a sample downloads the model and checks the data.
+models=(HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 "$examples/tiny-model/config.json")
+for model in "${models[@]}"; do
+  flags=(--model "$model" --data "$examples/demo.jsonl" --seq-len 128 --eval-split 0.1 --global-batch 3)
+  case $model in
+    */SmolLM2*) flags+=(--steps 20 --eval-every 5 --lr 2e-4) ;;
+    */distilgpt2) flags+=(--steps 20 --eval-every 5 --lr 2e-4 --chat-template "$examples/plain-chat.jinja") ;;
+    *)
+      echo "demo: no model could be downloaded (no network?), so a small one is trained from scratch" >&2
+      flags+=(--steps 200 --eval-every 40 --lr 3e-3 --seq-len 256)
+      ;;
+  esac
+  shardwright train "${flags[@]}" --show-sample 1 && break
+  echo "demo: $model cannot be had" >&2
+done
+
+# The demo's own folder is the one thing that it replaces unasked.
+shardwright train "${flags[@]}" --tp 2 --warmup 2 --lr-schedule cosine --out "$out" --overwrite
+echo "demo: done. transformers loads the result: AutoModelForCausalLM.from_pretrained(\"$out\")" >&2

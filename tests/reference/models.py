@@ -1,0 +1,111 @@
+"""Tiny transformers models on which nothing divides, and ways to run ours beside them."""
+
+import json
+import struct
+import subprocess
+from pathlib import Path
+
+import torch
+import transformers
+from torch.nn.functional import cross_entropy
+
+ROOT = Path(__file__).parents[2]
+VOCABULARY = 101
+
+LLAMA_SHAPE = {
+    "hidden_size": 36,
+    "intermediate_size": 53,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "head_dim": 6,
+    "max_position_embeddings": 64,
+}
+GPT2_SHAPE = {"n_embd": 45, "n_head": 9, "n_inner": 53, "n_layer": 3, "n_positions": 64}
+
+FAMILIES = {
+    "gpt2": ("gpt2", {}),
+    "llama": ("llama", {"tie_word_embeddings": True, "pad_token_id": 3}),
+    "mistral": (
+        "mistral",
+        {"sliding_window": 7, "num_attention_heads": 10, "num_key_value_heads": 2},
+    ),
+    "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 2}),
+    "qwen3": ("qwen3", {"tie_word_embeddings": True}),
+}
+
+
+def rope(kind, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 50.0, "factor": 4.0, **settings}}
+
+
+SHORT = {"original_max_position_embeddings": 16}
+VARIANTS = FAMILIES | {
+    "gpt2-untied": (
+        "gpt2",
+        {"tie_word_embeddings": False, "scale_attn_by_inverse_layer_idx": True},
+    ),
+    "llama-biases": ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 9}),
+    "llama-linear": ("llama", rope("linear")),
+    "llama-3": ("llama", rope("llama3", low_freq_factor=0.5, high_freq_factor=2.0, **SHORT)),
+    "qwen3-yarn": ("qwen3", rope("yarn", **SHORT) | {"attention_bias": True, "head_dim": 16}),
+}
+
+
+def make_model(variant, **changes):
+    family, settings = VARIANTS[variant]
+    shape = GPT2_SHAPE if family == "gpt2" else LLAMA_SHAPE
+    tokens = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
+    config = transformers.AutoConfig.for_model(family, **(shape | tokens | settings | changes))
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    # Freshly made norms are 1, biases are 0 and attention is flat, which would hide faults.
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.add_(torch.randn_like(weight), alpha=0.15)
+    return model.eval()
+
+
+def load_model(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def write_tokens(path, samples, length, vocabulary=VOCABULARY):
+    """Writes an llm.c token file, and returns its samples with their last targets."""
+    generator = torch.Generator().manual_seed(1)
+    ids = torch.randint(vocabulary, (samples * length + 1,), generator=generator)
+    header = struct.pack("<256i", 20240520, 1, len(ids), *[0] * 253)
+    path.write_bytes(header + struct.pack(f"<{len(ids)}H", *ids.tolist()))
+    return ids.unfold(0, length + 1, length)
+
+
+def loss_of(model, samples):
+    logits = model(samples[:, :-1], use_cache=False).logits
+    return cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten())
+
+
+def relative_error(actual, expected):
+    return ((actual.double() - expected.double()).norm() / expected.double().norm()).item()
+
+
+def command(name, **flags):
+    words = ["shardwright", name]
+    for flag, value in flags.items():
+        words.append("--" + flag.replace("_", "-"))
+        if value is not True:
+            words.append(str(value))
+    return words
+
+
+def attempt(name, **flags):
+    return subprocess.run(command(name, **flags), capture_output=True, text=True, timeout=600)
+
+
+def run(name, **flags):
+    result = attempt(name, json=True, **flags)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def read_metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]

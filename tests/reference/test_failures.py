@@ -1,0 +1,148 @@
+"""Bad input, dying ranks and signals, as a user meets them."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from models import attempt, command, make_model, run, write_tokens
+
+
+@pytest.fixture
+def job(tmp_path):
+    make_model("llama").save_pretrained(tmp_path / "model")
+    write_tokens(tmp_path / "tokens.bin", 8, 16)
+    inputs = {"model": tmp_path / "model", "data": tmp_path / "tokens.bin"}
+    return inputs | {"out": tmp_path / "out", "seq_len": 16, "tp": 2, "pp": 2}
+
+
+def assert_refused(job, *parts):
+    result = attempt("train", **job)
+    assert (result.returncode, result.stdout) == (2, ""), result.stderr
+    (message,) = result.stderr.splitlines()
+    assert all(part in message for part in parts), message
+    assert not job["out"].exists()
+
+
+@pytest.mark.parametrize(
+    "flags, parts",
+    [
+        ({"tp": 10}, ["--tp 10", "9 heads"]),
+        ({"pp": 9}, ["--pp 9", "8 units"]),
+        ({"tp": 0}, ["--tp 0"]),
+        ({"dp": 200}, ["800 ranks"]),
+        ({"lr": "nan"}, ["--lr nan"]),
+        ({"schedule": "zb-v"}, ["--schedule zb-v", "gpipe, 1f1b"]),
+        ({"device": "cuda"}, ["--device cuda"]),
+        ({"steps": 1, "epochs": 1}, ["--steps", "--epochs"]),
+        ({"optimizer": "sgd", "weight_decay": 0.1}, ["--weight-decay"]),
+        ({"eval_every": 5}, ["--eval-data"]),
+        ({"frobnicate": 1}, ["--frobnicate"]),
+        ({"data": "/no/such.jsonl"}, ["/no/such.jsonl"]),
+        ({"model": "/no/such/model"}, ["/no/such/model"]),
+        ({"config": "/no/such.toml"}, ["/no/such.toml"]),
+    ],
+)
+def test_bad_flags(job, flags, parts):
+    assert_refused(job | flags, *parts)
+
+
+def test_bad_files(job, tmp_path):
+    (tmp_path / "job.toml").write_text("stpes = 3\n")
+    assert_refused(job | {"config": tmp_path / "job.toml"}, "job.toml", "stpes")
+    write_tokens(job["data"], 8, 16, vocabulary=500)
+    assert_refused(job, "tokens.bin", "101")
+    os.truncate(job["model"] / "model.safetensors", 20000)
+    assert_refused(job, "model.safetensors", "truncated")
+    (job["model"] / "config.json").write_text('{"model_type": "mamba"}')
+    assert_refused(job, "config.json", "mamba", "llama")
+
+
+def model_files(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.suffix != ".jsonl"}
+
+
+def test_a_model_is_replaced_only_when_asked_and_only_by_a_whole_one(job):
+    job["out"] = job["model"]
+    before = model_files(job["out"])
+    refused = attempt("train", **job)
+    assert refused.returncode == 2 and "--overwrite" in refused.stderr
+    diverged = attempt("train", overwrite=True, optimizer="sgd", lr=1e6, clip=0, steps=50, **job)
+    assert diverged.returncode == 1 and diverged.stderr.count("not finite") == 1
+    assert model_files(job["out"]) == before
+    run("train", overwrite=True, **job)
+    after = model_files(job["out"])
+    assert after.keys() == before.keys() and after != before
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.fixture
+def running(job):
+    """A job in the middle of training over an older model, and its ranks' process ids."""
+    shutil.copytree(job["model"], job["out"])
+    words = command("train", steps=10**8, overwrite=True, **job)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, start_new_session=True) as head:
+        try:
+            metrics = job["out"] / "metrics.jsonl"
+            wait_for(lambda: metrics.exists() and metrics.stat().st_size > 0)
+            ranks = json.loads((job["out"] / "ranks.json").read_text())
+            assert [entry["rank"] for entry in ranks] == [0, 1, 2, 3]
+            yield head, [entry["pid"] for entry in ranks]
+        finally:
+            head.kill()
+
+
+def test_a_rank_that_dies_ends_the_job_with_its_reason(job, running):
+    head, pids = running
+    os.kill(pids[2], signal.SIGKILL)
+    errors = [line for line in head.communicate(timeout=120)[1].splitlines() if "error" in line]
+    assert head.returncode == 1
+    assert len(errors) == 1 and "rank 2" in errors[0] and "signal 9" in errors[0]
+    assert not any(map(is_running, pids))
+    assert model_files(job["out"]) == model_files(job["model"])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_process_group_leaves_nothing_behind(job, running, number):
+    head, pids = running
+    os.killpg(head.pid, number)
+    assert "interrupted" in head.communicate(timeout=120)[1]
+    assert head.returncode == -number
+    assert not any(map(is_running, pids))
+    assert model_files(job["out"]) == model_files(job["model"])
+
+
+def test_ranks_do_not_outlive_a_launcher_that_is_killed(job, running):
+    head, pids = running
+    head.kill()
+    wait_for(lambda: not any(map(is_running, pids)))
+    run("train", overwrite=True, **job)
+    assert model_files(job["out"]).keys() == model_files(job["model"]).keys()
+
+
+def test_a_job_listens_only_on_loopback(running):
+    _, pids = running
+    sockets = {os.readlink(file) for pid in pids for file in Path(f"/proc/{pid}/fd").iterdir()}
+    listening = set()
+    for table in Path("/proc/net").glob("tcp*"):
+        for fields in map(str.split, table.read_text().splitlines()[1:]):
+            if fields[3] == "0A" and f"socket:[{fields[9]}]" in sockets:
+                listening.add(fields[1].split(":")[0])
+    assert listening == {"0100007F"}

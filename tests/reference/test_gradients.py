@@ -1,0 +1,105 @@
+"""The loss and every gradient tensor against transformers, on every layout."""
+
+import functools
+import itertools
+import json
+
+import pytest
+from models import (
+    FAMILIES,
+    VARIANTS,
+    load_model,
+    loss_of,
+    make_model,
+    relative_error,
+    run,
+    write_tokens,
+)
+from safetensors.torch import load_file, save_file
+
+TOLERANCE = 1e-4
+LAYOUTS = [
+    (tp, pp, dp) for tp, pp, dp in itertools.product(range(1, 9), repeat=3) if tp * pp * dp <= 8
+]
+
+
+class Reference:
+    def __init__(self, model, folder, data, samples, length):
+        tokens = write_tokens(data, samples, length, model.config.vocab_size)
+        loss = loss_of(model, tokens)
+        loss.backward()
+        self.loss = loss.item()
+        self.gradients = {name: weight.grad for name, weight in model.named_parameters()}
+        self.flags = {"model": folder, "data": data, "seq_len": length, "global_batch": samples}
+
+    def check(self, scratch, **flags):
+        path = scratch / "gradients.safetensors"
+        result = run("verify", save_gradients=path, **(self.flags | flags))
+        gradients = load_file(path)
+        assert gradients.keys() == self.gradients.keys()
+        errors = {name: relative_error(gradients[name], self.gradients[name]) for name in gradients}
+        path.unlink()
+        print(f"worst relative error {max(errors.values()):.2e}")
+        assert {name: error for name, error in errors.items() if not error < TOLERANCE} == {}
+        assert result["loss"] == pytest.approx(self.loss, rel=1e-5)
+        norm = sum(each.double().square().sum() for each in self.gradients.values()).sqrt()
+        assert result["grad_norm"] == pytest.approx(norm.item(), rel=TOLERANCE)
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    @functools.cache
+    def make(variant):
+        folder = tmp_path_factory.mktemp(variant)
+        model = make_model(variant)
+        model.save_pretrained(folder, max_shard_size="40KB" if variant == "qwen2" else "1GB")
+        return Reference(model, folder, folder / "tokens.bin", samples=11, length=37)
+
+    return make
+
+
+@pytest.mark.parametrize("kernels", ["tuned", "portable"])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_each_variant(reference, tmp_path, variant, kernels):
+    reference(variant).check(tmp_path, kernels=kernels, tp=2)
+
+
+@pytest.mark.parametrize("tp, pp, dp", LAYOUTS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_layout(reference, tmp_path, family, tp, pp, dp):
+    # Over the five families, each layout meets both schedules and both transports.
+    turn = list(FAMILIES).index(family) + LAYOUTS.index((tp, pp, dp))
+    flags = {"schedule": ["1f1b", "gpipe"][turn % 2], "micro_batch": 1 + turn % 3}
+    if turn % 4 < 2:
+        flags["strict_transport"] = True
+    reference(family).check(tmp_path, tp=tp, pp=pp, dp=dp, **flags)
+
+
+def test_logits_in_several_runs_and_gradients_too_large_to_bucket(tmp_path):
+    model = make_model("llama", vocab_size=65521, num_hidden_layers=1, max_position_embeddings=512)
+    model.save_pretrained(tmp_path)
+    large = Reference(model, tmp_path, tmp_path / "tokens.bin", samples=4, length=301)
+    large.check(tmp_path, tp=2, dp=2, micro_batch=2)
+
+
+def test_older_config_and_tensor_names(reference, tmp_path):
+    """transformers 4 named RoPE's fields differently, and GPT-2 was saved without its prefix."""
+    for variant in ("llama-linear", "gpt2"):
+        source = reference(variant).flags["model"]
+        config = json.loads((source / "config.json").read_text())
+        if rope := config.pop("rope_parameters", None):
+            config["rope_theta"] = rope["rope_theta"]
+            config["rope_scaling"] = {"type": "linear", "factor": rope["factor"]}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        tensors = load_file(source / "model.safetensors")
+        renamed = {name.removeprefix("transformer."): value for name, value in tensors.items()}
+        save_file(renamed, tmp_path / "model.safetensors")
+        reference(variant).check(tmp_path, model=tmp_path)
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
+def test_pretrained_model(hub_model, tmp_path, name):
+    folder = hub_model(name)
+    real = Reference(load_model(folder), folder, tmp_path / "tokens.bin", samples=2, length=33)
+    real.check(tmp_path)
+    real.check(tmp_path, tp=2, pp=2, dp=2)
