@@ -33,5 +33,6 @@ dependencies:
   # Lint
   - clang-format=22
   - clang-tools=22
+  - clang-22  # The intrinsics headers, which clang-tidy needs for the kernels
   - ruff
   - mypy

@@ -81,7 +81,9 @@ def write_tokens(path, samples, length, vocabulary=VOCABULARY):
 
 def loss_of(model, samples):
     logits = model(samples[:, :-1], use_cache=False).logits
-    return cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten())
+    # The model runs in fp32. Only the softmax is widened: over 50,000 tokens PyTorch's fp32 one puts
+    # the reference itself 1e-4 away from the gradients that it gives in fp64.
+    return cross_entropy(logits.flatten(0, 1).double(), samples[:, 1:].flatten())
 
 
 def relative_error(actual, expected):

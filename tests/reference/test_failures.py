@@ -66,12 +66,15 @@ def model_files(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir() if file.suffix != ".jsonl"}
 
 
-def test_a_model_is_replaced_only_when_asked_and_only_by_a_whole_one(job):
+def test_a_model_is_replaced_only_when_asked_and_only_by_a_whole_one(job, tmp_path):
     job["out"] = job["model"]
     before = model_files(job["out"])
     refused = attempt("train", **job)
     assert refused.returncode == 2 and "--overwrite" in refused.stderr
-    diverged = attempt("train", overwrite=True, optimizer="sgd", lr=1e6, clip=0, steps=50, **job)
+    damaged = make_model("llama")
+    damaged.model.layers[1].self_attn.q_proj.weight.data[0, 0] = float("nan")
+    damaged.save_pretrained(tmp_path / "damaged")
+    diverged = attempt("train", overwrite=True, **(job | {"model": tmp_path / "damaged"}))
     assert diverged.returncode == 1 and diverged.stderr.count("not finite") == 1
     assert model_files(job["out"]) == before
     run("train", overwrite=True, **job)
