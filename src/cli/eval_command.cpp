@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/job_flags.h"
-#include "cli/result.h"
+#include "cli/report.h"
 #include "train/check.h"
 
 namespace shardwright {
@@ -23,7 +23,7 @@ int eval_command(std::span<const std::string> arguments) {
   announce(job);
   const auto [loss, targets] = evaluate(job, *data.training);
   if (!std::isfinite(loss)) throw Failure("the loss is not finite; the weights may be damaged");
-  Result()
+  Report()
       .add("loss", loss)
       .add("perplexity", std::exp(loss))
       .add("tokens", targets)

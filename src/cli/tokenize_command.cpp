@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/job_flags.h"
-#include "cli/result.h"
+#include "cli/report.h"
 #include "data/tokenize_files.h"
 
 namespace shardwright {
@@ -37,15 +37,15 @@ int tokenize_command(std::span<const std::string> arguments) {
   }
 
   const TextTools tools = given.text_tools(find_model_config(*given.model).parent_path());
-  Result result;
+  Report report;
   if (files) {
     const auto [documents, tokens] = tokenize_files(data, tools, *out);
-    result.add("bin", *out + ".bin").add("idx", *out + ".idx");
-    result.add("documents", documents).add("tokens", tokens);
+    report.add("bin", *out + ".bin").add("idx", *out + ".idx");
+    report.add("documents", documents).add("tokens", tokens);
   } else {
-    result.add("token_ids", tools.tokenizer().encode(*text, !no_special_tokens));
+    report.add("token_ids", tools.tokenizer().encode(*text, !no_special_tokens));
   }
-  result.print(flags.json());
+  report.print(flags.json());
   return 0;
 }
 

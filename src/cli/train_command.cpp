@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/job_flags.h"
-#include "cli/result.h"
+#include "cli/report.h"
 #include "data/describe_sample.h"
 #include "data/sample_order.h"
 #include "model/output_folder.h"
@@ -144,13 +144,13 @@ int train_command(std::span<const std::string> arguments) {
   const Job job = given.make_job();
   const TextTools tools = given.text_tools(job.source.folder());
   const TrainingPlan plan = given.make_plan(job, tools);
-  Result result;
+  Report report;
   if (given.show_samples) {
     const bool colour =
         !flags.json() && isatty(STDOUT_FILENO) == 1 && getenv("NO_COLOR") == nullptr;
     const std::string text = describe_first_samples(job, plan, tools, *given.show_samples, colour);
     if (flags.json()) {
-      result.add("samples", text);
+      report.add("samples", text);
     } else {
       fmt::print("{}", text);
     }
@@ -158,7 +158,7 @@ int train_command(std::span<const std::string> arguments) {
   if (given.out) {
     announce_plan(job, plan);
     const TrainingSummary summary = train(job, plan);
-    result.add("out", *given.out)
+    report.add("out", *given.out)
         .add("steps", summary.steps)
         .add("loss", summary.loss)
         .add("initial_eval_loss", summary.first_validation_loss)
@@ -166,7 +166,7 @@ int train_command(std::span<const std::string> arguments) {
         .add("tokens", summary.tokens)
         .add("tokens_per_second", summary.tokens / summary.seconds);
   }
-  result.print(flags.json());
+  report.print(flags.json());
   return 0;
 }
 

@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "cli/commands.h"
 #include "cli/job_flags.h"
-#include "cli/result.h"
+#include "cli/report.h"
 #include "launch/cores.h"
 #include "train/check.h"
 
@@ -59,10 +59,10 @@ TensorFiles gradient_file(const ModelSpec& model, File file) {
                        path);
 }
 
-Result describe_traffic(const GradientRun& run) {
-  Result traffic;
+Report describe_traffic(const GradientRun& run) {
+  Report traffic;
   for (const auto& [name, amount] : run.traffic) {
-    traffic.add(name, Result().add("calls", amount.first).add("bytes", amount.second));
+    traffic.add(name, Report().add("calls", amount.first).add("bytes", amount.second));
   }
   return traffic;
 }
@@ -105,7 +105,7 @@ int verify_command(std::span<const std::string> arguments) {
   std::ranges::transform(actual, expected, errors.begin(), relative_error);
   const auto worst = std::ranges::max_element(errors);
   const std::string& name = model.tensors[worst - errors.begin()].name;
-  Result()
+  Report()
       .add("worst_relative_error", *worst)
       .add("tensor", name)
       .add("loss", run.loss)

@@ -6,13 +6,14 @@ using at::Tensor;
 
 Tensor project(const Context& context, const Tensor& input, WeightId weight,
                std::function<Tensor()> remake_input) {
+  const Kernels& kernels = context.kernels;
   Weight& matrix = context.weight(weight);
   const Tensor rows = input.detach();
   if (!remake_input) remake_input = [rows]() -> const Tensor& { return rows; };
-  return record(input, rows.mm(matrix.values().t()),
-                [&matrix, get_input = std::move(remake_input)](const Tensor& gradient) {
-                  matrix.add_product_gradient(gradient, get_input());
-                  return gradient.mm(matrix.values());
+  return record(input, kernels.product(rows, matrix.values().t()),
+                [&kernels, &matrix, get_input = std::move(remake_input)](const Tensor& gradient) {
+                  matrix.add_product_gradient(kernels, gradient, get_input());
+                  return kernels.product(gradient, matrix.values());
                 });
 }
 

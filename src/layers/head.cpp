@@ -52,11 +52,11 @@ Tensor output_loss(const Context& context, const Tensor& input, Weight& output) 
     const auto part = [range = even_part(rows, runs, run)](const Tensor& tensor) {
       return tensor.slice(0, range.begin, range.end);
     };
-    const Tensor logits = part(hidden).mm(output.values().t());
+    const Tensor logits = context.kernels.product(part(hidden), output.values().t());
     loss.add_(cross_entropy(context, logits, part(context.batch.targets)));
     if (!at::GradMode::is_enabled()) continue;
-    part(gradient).addmm_(logits, output.values(), /*beta=*/0);
-    output.add_product_gradient(logits, part(hidden));
+    context.kernels.multiply(part(gradient), Result::overwrite, logits, output.values());
+    output.add_product_gradient(context.kernels, logits, part(hidden));
   }
   return record(input, loss.mul_(context.batch.target_weight),
                 [gradient](const Tensor&) { return gradient; });

@@ -9,6 +9,8 @@
 // The plain arguments of kernels, which the forms that use no LibTorch share.
 namespace shardwright {
 
+enum class Result { overwrite, accumulate };
+
 struct NormForm {
   float epsilon = 0;
   bool centred = false;

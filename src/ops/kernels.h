@@ -6,7 +6,7 @@
 
 namespace shardwright {
 
-/// The arithmetic of every op but the matrix products. This class is the portable form: plain ATen,
+/// The arithmetic of every op. This class is the portable form: plain ATen,
 /// for any device, and the reference for the others. A tuned form overrides what it does better.
 ///
 /// Activations are contiguous [rows, width]. Nothing here knows of autograd or of other ranks.
@@ -14,6 +14,11 @@ class Kernels {
  public:
   using Tensor = at::Tensor;
   virtual ~Kernels() = default;
+
+  /// `left` times `right`, either of which may be a transposed view.
+  virtual void multiply(const Tensor& out, Result result, const Tensor& left,
+                        const Tensor& right) const;
+  Tensor product(const Tensor& left, const Tensor& right) const;
 
   struct NormGradients {
     Tensor input;

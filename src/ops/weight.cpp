@@ -7,12 +7,11 @@ const at::Tensor& Weight::gradient() {
   return gradient_;
 }
 
-void Weight::add_product_gradient(const at::Tensor& output_gradient, const at::Tensor& inputs) {
-  if (gradient_.defined()) {
-    gradient_.addmm_(output_gradient.t(), inputs);
-  } else {
-    gradient_ = output_gradient.t().mm(inputs);
-  }
+void Weight::add_product_gradient(const Kernels& kernels, const at::Tensor& output_gradient,
+                                  const at::Tensor& inputs) {
+  const Result result = gradient_.defined() ? Result::accumulate : Result::overwrite;
+  if (!gradient_.defined()) gradient_ = values_.new_empty(values_.sizes());
+  kernels.multiply(gradient_, result, output_gradient.t(), inputs);
 }
 
 }  // namespace shardwright

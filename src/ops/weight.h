@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "ops/kernels.h"
+
 namespace shardwright {
 
 /// A rank's buffer for one WeightSpec. No weight enters autograd: an op looks its values up at each
@@ -22,7 +24,8 @@ class Weight {
     this->gradient().add_(gradient.view_as(values_));
   }
   /// Adds the gradient of `outputs = inputs * values^T`.
-  void add_product_gradient(const at::Tensor& output_gradient, const at::Tensor& inputs);
+  void add_product_gradient(const Kernels& kernels, const at::Tensor& output_gradient,
+                            const at::Tensor& inputs);
   void release_gradient() { gradient_.reset(); }
 
  private:

@@ -8,6 +8,8 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include "ops/cpu/matrix_product.h"
+
 namespace shardwright {
 namespace {
 
@@ -33,6 +35,28 @@ class TunedKernels : public testing::TestWithParam<int64_t> {
   const Kernels& tuned = tuned_cpu_kernels();
   const Kernels& portable = portable_kernels();
 };
+
+TEST_P(TunedKernels, MatrixProduct) {
+  const auto matrix = [](int64_t rows, int64_t columns, bool transposed) {
+    return transposed ? at::randn({columns, rows}).t() : at::randn({rows, columns});
+  };
+  for (const auto& [rows, columns, depth] : {std::array<int64_t, 3>{1, 1, 1},
+                                             {197, 389, 263},
+                                             {7, 19, 2101},
+                                             {4099, 5, 3},
+                                             {5, 4099, 3}}) {
+    for (int form = 0; form < 8; ++form) {
+      const Result result = (form & 1) != 0 ? Result::accumulate : Result::overwrite;
+      const Tensor left = matrix(rows, depth, (form & 2) != 0);
+      const Tensor right = matrix(depth, columns, (form & 4) != 0);
+      const Tensor actual = at::randn({rows, columns});
+      const Tensor expected = actual.clone();
+      multiply_in_tiles(actual, result, left, right);
+      portable.multiply(expected, result, left, right);
+      EXPECT_TRUE(close(actual, expected));
+    }
+  }
+}
 
 TEST_P(TunedKernels, Normalize) {
   for (const int64_t width : kWidths) {

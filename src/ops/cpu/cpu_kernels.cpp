@@ -3,9 +3,9 @@
 
 #include <ATen/Parallel.h>
 
-#include <atomic>
-
+#include "ops/cpu/matrix_product.h"
 #include "ops/cpu/simd.h"
+#include "ops/cpu/tasks.h"
 #include "ops/kernels.h"
 
 namespace shardwright {
@@ -17,7 +17,7 @@ constexpr int64_t kElementsWorthAThread = 1 << 15;
 
 float* data(const Tensor& tensor) { return tensor.data_ptr<float>(); }
 
-simd::HeadRows rows_of(const Tensor& matrix, int64_t first_row = 0, int64_t first_column = 0) {
+simd::Rows rows_of(const Tensor& matrix, int64_t first_row = 0, int64_t first_column = 0) {
   TORCH_CHECK(matrix.dim() == 2 && matrix.is_contiguous(), "kernels take contiguous matrices");
   return {data(matrix) + first_row * matrix.size(1) + first_column, matrix.size(1)};
 }
@@ -38,15 +38,10 @@ void for_each_run(int64_t count, int64_t length, int64_t elements_each, Body bod
   });
 }
 
-// Documents differ in length, so threads take the next (document, head) as they come free.
 template <typename Body>
 void for_each_head(const AttentionForm& form, Body body) {
-  const int64_t tasks = std::ssize(form.documents) * form.heads();
-  std::atomic<int64_t> next = 0;
-  at::parallel_for(0, tasks, 1, [&](int64_t, int64_t) {
-    for (int64_t task = next++; task < tasks; task = next++) {
-      body(form.documents[task / form.heads()], task % form.heads());
-    }
+  for_each_task(std::ssize(form.documents) * form.heads(), [&](int64_t task) {
+    body(form.documents[task / form.heads()], task % form.heads());
   });
 }
 
@@ -79,6 +74,15 @@ Tensor map_rows(Loop loop, int64_t width, int64_t result_width, const Tensor& fi
 
 class CpuKernels : public Kernels {
  public:
+  void multiply(const Tensor& out, Result result, const Tensor& left,
+                const Tensor& right) const override {
+    if (own_product_is_faster()) {
+      multiply_in_tiles(out, result, left, right);
+    } else {
+      Kernels::multiply(out, result, left, right);
+    }
+  }
+
   Tensor normalize(const Tensor& input, const Tensor& scale, NormForm form) const override {
     const auto loop = [form, factors = data(scale)](const float* in, float* out, int64_t width) {
       simd::normalize(in, factors, out, width, form);

@@ -11,6 +11,8 @@
 
 #include <cstdint>
 
+#include "ops/cpu/simd.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace shardwright::simd::HWY_NAMESPACE {
 
@@ -57,6 +59,34 @@ HWY_INLINE void for_each_vector(int64_t width, Body body) {
 /// numbers slow the products that follow.
 HWY_INLINE Vector exp_or_zero(Vector power) {
   return hn::IfThenZeroElse(hn::Lt(power, splat(-60)), hn::Exp(Tag(), power));
+}
+
+inline constexpr int64_t kTileColumns = 2 * kLanes;
+
+/// The heart of every matrix product: a tile of `out`, held in registers, from `left` [kRows,
+/// depth] times `right` [depth, kTileColumns]. Six rows use twelve of AVX2's sixteen registers.
+template <int kRows>
+HWY_INLINE void multiply_tile(Rows out, Result result, Elements left, Rows right, int64_t depth) {
+  Vector sums[kRows][2];
+#pragma GCC unroll 6
+  for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
+#pragma GCC unroll 4
+  for (int64_t step = 0; step < depth; ++step) {
+    const Vector low = hn::Load(Tag(), right[step]);
+    const Vector high = hn::Load(Tag(), right[step] + kLanes);
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row) {
+      const Vector element = splat(left.at(row, step));
+      sums[row][0] = hn::MulAdd(element, low, sums[row][0]);
+      sums[row][1] = hn::MulAdd(element, high, sums[row][1]);
+    }
+  }
+#pragma GCC unroll 12
+  for (int index = 0; index < 2 * kRows; ++index) {
+    const WholeVector at{index % 2 * kLanes};
+    const Vector sum = sums[index / 2][index % 2];
+    at.store(out[index / 2], result == Result::accumulate ? sum + at.load(out[index / 2]) : sum);
+  }
 }
 
 }  // namespace shardwright::simd::HWY_NAMESPACE

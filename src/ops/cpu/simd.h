@@ -26,13 +26,33 @@ double sum_of_squares(const float* values, int64_t count);
 void adamw(float* values, float* first, float* second, const float* gradient, int64_t count,
            float gradient_scale, const AdamStep& step);
 
-/// A head's channels for each token of a document, inside a wider matrix.
-struct HeadRows {
+/// Contiguous rows, which may lie inside a wider matrix.
+struct Rows {
   float* data = nullptr;
   int64_t stride = 0;
 
-  float* operator[](int64_t token) const { return data + token * stride; }
+  float* operator[](int64_t row) const { return data + row * stride; }
 };
+
+/// A factor of a matrix product, read one element at a time, and so transposed for free.
+struct Elements {
+  const float* data;
+  int64_t row_step;
+  int64_t depth_step;
+
+  const float& at(int64_t row, int64_t depth) const {
+    return data[row * row_step + depth * depth_step];
+  }
+};
+
+/// A product reads its factors from panels: strips as wide as a tile, stored depth by depth.
+constexpr int64_t kLeftPanelWidth = 6;
+int64_t right_panel_width();
+
+/// Writes `rows` rows of `source` as panels of `width`, and pads the last with zeros.
+void pack_panels(Elements source, int64_t rows, int64_t depth, int64_t width, float* panels);
+void multiply_panels(Rows out, Result result, const float* left, const float* right, int64_t rows,
+                     int64_t columns, int64_t depth);
 
 /// One query head's attention over one document.
 struct HeadAttention {
@@ -40,18 +60,18 @@ struct HeadAttention {
   int64_t size = 0;
   float scale = 1;
   int64_t window = 0;
-  HeadRows queries;
-  HeadRows keys;
-  HeadRows values;
-  HeadRows output;
+  Rows queries;
+  Rows keys;
+  Rows values;
+  Rows output;
   float* log_sum_exp = nullptr;
 };
 
 struct HeadGradients {
-  HeadRows output;
-  HeadRows queries;  ///< Overwritten, as are the next two.
-  HeadRows keys;
-  HeadRows values;
+  Rows output;
+  Rows queries;  ///< Overwritten, as are the next two.
+  Rows keys;
+  Rows values;
 };
 
 void attend(const HeadAttention& head);

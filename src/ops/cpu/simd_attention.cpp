@@ -18,18 +18,10 @@ HWY_BEFORE_NAMESPACE();
 namespace shardwright::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kTileColumns = 2 * kLanes;
 constexpr int64_t kQueries = 32;  // A block of scores stays in the first-level cache.
 constexpr int64_t kKeys = 96;
 constexpr float kMasked = -1e30F;
 static_assert(kQueries % kTileColumns == 0);
-
-// The left factor of a product, read one element at a time, and so transposed for free.
-struct Elements {
-  const float* data;
-  int64_t row_step;
-  int64_t depth_step;
-};
 
 // A dense, zeroed matrix whose rows are padded to whole tiles.
 class Scratch {
@@ -38,12 +30,12 @@ class Scratch {
       : stride_(divide_up(columns, kTileColumns) * kTileColumns), storage_(rows * stride_) {}
 
   float* operator[](int64_t row) { return storage_.data() + row * stride_; }
-  HeadRows from(int64_t row) { return {(*this)[row], stride_}; }
+  Rows from(int64_t row) { return {(*this)[row], stride_}; }
   Elements plain(int64_t row = 0) { return {(*this)[row], stride_, 1}; }
   Elements transposed(int64_t row = 0) { return {(*this)[row], 1, stride_}; }
   void clear() { std::ranges::fill(storage_, 0.0F); }
 
-  void load(HeadRows source, Range tokens, int64_t size, float factor = 1) {
+  void load(Rows source, Range tokens, int64_t size, float factor = 1) {
     for (int64_t token = 0; token < tokens.size(); ++token) {
       for_each_vector(size, [&](auto at) HWY_ATTR {
         at.store((*this)[token], at.load(source[tokens.begin + token]) * splat(factor));
@@ -52,7 +44,7 @@ class Scratch {
   }
 
   /// Tokens become columns. Columns past the last token are zero.
-  void load_transposed(HeadRows source, Range tokens, int64_t size, float factor = 1) {
+  void load_transposed(Rows source, Range tokens, int64_t size, float factor = 1) {
     if (tokens.size() < stride_) clear();
     for (int64_t token = 0; token < tokens.size(); ++token) {
       const float* row = source[tokens.begin + token];
@@ -73,34 +65,8 @@ class Scratch {
   hwy::AlignedVector<float> storage_;
 };
 
-enum class Result { overwrite, accumulate };
-
-template <int kRows>
-HWY_INLINE void multiply_tile(HeadRows out, Result result, Elements left, HeadRows right,
-                              int64_t depth) {
-  Vector sums[kRows][2];
-#pragma GCC unroll 6
-  for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
-  for (int64_t step = 0; step < depth; ++step) {
-    const Vector low = hn::Load(Tag(), right[step]);
-    const Vector high = hn::Load(Tag(), right[step] + kLanes);
-#pragma GCC unroll 6
-    for (int row = 0; row < kRows; ++row) {
-      const Vector element = splat(left.data[row * left.row_step + step * left.depth_step]);
-      sums[row][0] = hn::MulAdd(element, low, sums[row][0]);
-      sums[row][1] = hn::MulAdd(element, high, sums[row][1]);
-    }
-  }
-#pragma GCC unroll 12
-  for (int index = 0; index < 2 * kRows; ++index) {
-    float* target = out[index / 2] + index % 2 * kLanes;
-    const Vector sum = sums[index / 2][index % 2];
-    hn::Store(result == Result::accumulate ? sum + hn::Load(Tag(), target) : sum, Tag(), target);
-  }
-}
-
 // `rows` rows of `out`, at their full padded width, from `left` [rows, depth] times `right`.
-HWY_NOINLINE void multiply(HeadRows out, Result result, Elements left, HeadRows right, int64_t rows,
+HWY_NOINLINE void multiply(Rows out, Result result, Elements left, Rows right, int64_t rows,
                            int64_t depth) {
   for (int64_t column = 0; column < out.stride; column += kTileColumns) {
     int64_t row = 0;

@@ -10,24 +10,24 @@
 namespace shardwright {
 
 /// What a command prints on standard output: a line for each field, or one JSON object.
-class Result {
+class Report {
  public:
-  Result& add(std::string_view name, int64_t value) { return put(name, fmt::to_string(value)); }
-  Result& add(std::string_view name, double value);
-  Result& add(std::string_view name, const std::string& text);
-  Result& add(std::string_view name, const std::vector<int32_t>& values) {
+  Report& add(std::string_view name, int64_t value) { return put(name, fmt::to_string(value)); }
+  Report& add(std::string_view name, double value);
+  Report& add(std::string_view name, const std::string& text);
+  Report& add(std::string_view name, const std::vector<int32_t>& values) {
     return put(name, fmt::format("{}", values));
   }
   /// An object in JSON; in text, its fields follow under dotted names.
-  Result& add(std::string_view name, const Result& inner);
-  Result& add(std::string_view name, std::optional<double> value) {
+  Report& add(std::string_view name, const Report& inner);
+  Report& add(std::string_view name, std::optional<double> value) {
     return value ? add(name, *value) : *this;
   }
 
   void print(bool json) const;
 
  private:
-  Result& put(std::string_view name, const std::string& text, const std::string& json = "");
+  Report& put(std::string_view name, const std::string& text, const std::string& json = "");
 
   std::vector<std::string> lines_;
   std::vector<std::string> members_;

@@ -1,31 +1,31 @@
-#include "cli/result.h"
+#include "cli/report.h"
 
 #include <nlohmann/json.hpp>
 
 namespace shardwright {
 
-Result& Result::put(std::string_view name, const std::string& text, const std::string& json) {
+Report& Report::put(std::string_view name, const std::string& text, const std::string& json) {
   lines_.push_back(fmt::format("{}: {}", name, text));
   members_.push_back(fmt::format("\"{}\": {}", name, json.empty() ? text : json));
   return *this;
 }
 
-Result& Result::add(std::string_view name, double value) {
+Report& Report::add(std::string_view name, double value) {
   return put(name, fmt::format("{:.6g}", value), nlohmann::json(value).dump());
 }
 
-Result& Result::add(std::string_view name, const std::string& text) {
+Report& Report::add(std::string_view name, const std::string& text) {
   constexpr auto kReplaceBadBytes = nlohmann::json::error_handler_t::replace;
   return put(name, text, nlohmann::json(text).dump(-1, ' ', false, kReplaceBadBytes));
 }
 
-Result& Result::add(std::string_view name, const Result& inner) {
+Report& Report::add(std::string_view name, const Report& inner) {
   for (const std::string& line : inner.lines_) lines_.push_back(fmt::format("{}.{}", name, line));
   members_.push_back(fmt::format("\"{}\": {{{}}}", name, fmt::join(inner.members_, ", ")));
   return *this;
 }
 
-void Result::print(bool json) const {
+void Report::print(bool json) const {
   if (json) {
     fmt::print("{{{}}}\n", fmt::join(members_, ", "));
   } else {
