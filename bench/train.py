@@ -56,9 +56,7 @@ def all_contenders() -> list[Contender]:
         Contender("shardwright", ["--micro-batch", str(BATCH)]),
         Contender("pytorch-eager", []),
         Contender("pytorch-eager-reuse", [], 1, REUSE_MEMORY),
-        Contender("pytorch-compile", ["--compile"]),
         Contender("pytorch-compile-reuse", ["--compile"], 1, REUSE_MEMORY),
-        Contender("shardwright-dp", ["--dp", str(RANKS)], RANKS),
         Contender("pytorch-ddp-reuse", ["--parallel", "data"], RANKS, REUSE_MEMORY),
         Contender("shardwright-tp", ["--tp", str(RANKS)], RANKS),
         Contender("pytorch-tp-reuse", ["--parallel", "tensor"], RANKS, REUSE_MEMORY),
@@ -151,7 +149,7 @@ def main() -> None:
     contenders = all_contenders()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=2, help="timed steps a run, after one warm-up")
+    parser.add_argument("--steps", type=int, default=1, help="timed steps a run, after one warm-up")
     parser.add_argument("--only", nargs="+", choices=[each.name for each in contenders])
     arguments = parser.parse_args()
 

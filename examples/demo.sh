@@ -9,8 +9,8 @@ models=(HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 "$examples/tin
 for model in "${models[@]}"; do
   flags=(--model "$model" --data "$examples/demo.jsonl" --seq-len 128 --eval-split 0.1 --global-batch 3)
   case $model in
-    */SmolLM2*) flags+=(--steps 20 --eval-every 5 --lr 2e-4) ;;
-    */distilgpt2) flags+=(--steps 20 --eval-every 5 --lr 2e-4 --chat-template "$examples/plain-chat.jinja") ;;
+    */SmolLM2*) flags+=(--steps 15 --eval-every 5 --lr 2e-4) ;;
+    */distilgpt2) flags+=(--steps 15 --eval-every 5 --lr 2e-4 --chat-template "$examples/plain-chat.jinja") ;;
     *)
       echo "demo: no model could be downloaded (no network?), so a small one is trained from scratch" >&2
       flags+=(--steps 200 --eval-every 40 --lr 3e-3 --seq-len 256)
