@@ -12,6 +12,14 @@
 namespace shardwright {
 namespace {
 
+// UCX takes SIGHUP for its debugging as it loads, which would undo nohup. This runs before any
+// library is initialised, and keeps the action that the process was started with.
+struct sigaction inherited_hangup;
+void remember_hangup(int /*count*/, char** /*arguments*/, char** /*environment*/) {
+  sigaction(SIGHUP, nullptr, &inherited_hangup);
+}
+[[gnu::section(".preinit_array"), gnu::used]] const auto kBeforeLibraries = &remember_hangup;
+
 struct Entry {
   std::string_view name;
   Command* command;
@@ -51,6 +59,7 @@ int dispatch(std::span<const std::string> arguments) {
 }
 
 int run(std::span<const std::string> arguments) {
+  sigaction(SIGHUP, &inherited_hangup, nullptr);
   try {
     return dispatch(arguments);
   } catch (const Interrupted& interrupted) {

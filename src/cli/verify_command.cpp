@@ -53,12 +53,6 @@ Job on_one_rank(Job job) {
   return job;
 }
 
-TensorFiles gradient_file(const ModelSpec& model, File file) {
-  const std::filesystem::path path = file.path();
-  return match_tensors(model, create_safetensors(std::move(file), tensor_entries(model, "F32")),
-                       path);
-}
-
 Report describe_traffic(const GradientRun& run) {
   Report traffic;
   for (const auto& [name, amount] : run.traffic) {
@@ -95,11 +89,11 @@ int verify_command(std::span<const std::string> arguments) {
   const ModelSpec& model = job.source.spec;
   const std::vector<Sample> samples = choose_samples(given, job);
   announce(job);
-  const TensorFiles expected = gradient_file(model, File::scratch());
-  const TensorFiles actual =
-      gradient_file(model, save ? File::open_to_write(*save) : File::scratch());
+  const TensorFiles expected = scratch_tensors(model);
+  const TensorFiles actual = scratch_tensors(model);
   const GradientRun reference = write_gradients(on_one_rank(job), samples, expected);
   const GradientRun run = write_gradients(job, samples, actual);
+  if (save) write_file_atomically(*save, MappedFile(*actual.front().file).bytes());
 
   std::vector<double> errors(actual.size());
   std::ranges::transform(actual, expected, errors.begin(), relative_error);

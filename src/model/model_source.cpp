@@ -14,6 +14,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kHeadName = "lm_head.weight";
+
+int output_tensor(const ModelSpec& model) {
+  return model.weights[std::get<HeadSpec>(model.units.back()).output].segments.front().tensor;
+}
+
 // Masks and frequencies that older versions of transformers saved beside the parameters.
 bool is_derived_buffer(const std::string& name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
@@ -47,11 +53,10 @@ void check_tensor(const TensorSpec& expected, const StoredTensor& found) {
 
 void check_leftovers(const ModelSpec& model, const TensorFiles& matched,
                      const StoredTensors& leftovers) {
-  const WeightId head = std::get<HeadSpec>(model.units.back()).output;
-  const StoredTensor& output = matched[model.weights[head].segments.front().tensor];
+  const StoredTensor& output = matched[output_tensor(model)];
   for (const auto& [name, tensor] : leftovers) {
     const std::string file = tensor.file->path().string();
-    if (name == "lm_head.weight") {
+    if (name == kHeadName) {
       if (same_contents(output, tensor)) continue;
       throw InputError(
           "{}: lm_head.weight differs from the embedding that config.json ties it to; set "
@@ -119,6 +124,11 @@ std::vector<TensorEntry> tensor_entries(const ModelSpec& model, const std::strin
   return entries;
 }
 
+TensorFiles scratch_tensors(const ModelSpec& model) {
+  return match_tensors(model, create_safetensors(File::scratch(), tensor_entries(model, "F32")),
+                       "");
+}
+
 TensorFiles match_tensors(const ModelSpec& model, StoredTensors stored, const fs::path& origin) {
   TensorFiles matched;
   for (const TensorSpec& tensor : model.tensors) {
@@ -126,6 +136,9 @@ TensorFiles match_tensors(const ModelSpec& model, StoredTensors stored, const fs
     if (!found && tensor.name.starts_with(model.base_prefix)) {
       found = stored.extract(tensor.name.substr(model.base_prefix.size()));
     }
+    // Of two tied tensors, a checkpoint may keep either.
+    if (!found && &tensor == &model.tensors[output_tensor(model)])
+      found = stored.extract(kHeadName);
     if (!found) {
       throw InputError("{} lacks the tensor {}; check that config.json belongs to these weights",
                        origin.string(), tensor.name);

@@ -33,6 +33,9 @@ ModelSource open_model(const std::string& name);
 /// The entries of a file that holds all the model's tensors, in one type.
 std::vector<TensorEntry> tensor_entries(const ModelSpec& model, const std::string& type);
 
+/// Room for all the model's tensors in F32, in one nameless safetensors file.
+TensorFiles scratch_tensors(const ModelSpec& model);
+
 /// Puts `stored` in the model's order, and throws InputError unless the two match.
 TensorFiles match_tensors(const ModelSpec& model, StoredTensors stored,
                           const std::filesystem::path& origin);

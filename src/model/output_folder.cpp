@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kConfig = "config.json";
+constexpr std::string_view kMetrics = "metrics.jsonl";
 constexpr std::array<std::string_view, 9> kSideFiles = {"generation_config.json",
                                                         "tokenizer.json",
                                                         "tokenizer_config.json",
@@ -29,7 +30,11 @@ constexpr std::array<std::string_view, 9> kSideFiles = {"generation_config.json"
                                                         "merges.txt",
                                                         "chat_template.jinja"};
 
-bool is_model_file(const std::string& name) {
+constexpr std::string_view kNamedTemplates = "additional_chat_templates";
+
+bool is_model_file(const fs::directory_entry& entry) {
+  const std::string name = entry.path().filename();
+  if (entry.is_directory()) return name == kNamedTemplates;
   const bool weights = name.starts_with("model") && (name.ends_with(".safetensors") ||
                                                      name.ends_with(".safetensors.index.json"));
   return weights || name.starts_with("pytorch_model") || name == kConfig ||
@@ -39,7 +44,7 @@ bool is_model_file(const std::string& name) {
 std::vector<fs::path> model_files(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const auto& entry : fs::directory_iterator(folder)) {
-    if (is_model_file(entry.path().filename())) files.push_back(entry.path());
+    if (is_model_file(entry)) files.push_back(entry.path());
   }
   std::ranges::sort(files);
   return files;
@@ -94,10 +99,18 @@ OutputFolder::OutputFolder(fs::path path, bool overwrite) : path_(std::move(path
   if (!overwrite) refuse_existing_model(path_);
   fs::remove_all(staging());
   fs::create_directory(staging());
+  // If this job fails, the earlier model stays, and so should the record of its training.
+  if (fs::exists(path_ / kConfig) && fs::exists(metrics_file())) {
+    fs::rename(metrics_file(), staging() / kMetrics);
+  }
 }
 
+fs::path OutputFolder::metrics_file() const { return path_ / kMetrics; }
+
 OutputFolder::~OutputFolder() {
+  if (committing_) return;
   std::error_code ignored;
+  fs::rename(staging() / kMetrics, path_ / kMetrics, ignored);
   fs::remove_all(staging(), ignored);
 }
 
@@ -111,24 +124,36 @@ TensorFiles OutputFolder::stage(const ModelSource& source,
   }
   if (chat_template) {
     write_file_atomically(staging() / "chat_template.jinja", read_file(*chat_template));
+  } else if (fs::is_directory(source.folder() / kNamedTemplates)) {
+    fs::copy(source.folder() / kNamedTemplates, staging() / kNamedTemplates,
+             fs::copy_options::recursive);
   }
   const auto entries = tensor_entries(source.spec, source.stored_type);
   return match_tensors(source.spec, create_model_tensors(staging(), entries), staging());
 }
 
-void OutputFolder::commit() const {
+void OutputFolder::commit() {
   const std::vector<fs::path> staged = model_files(staging());
-  for (const fs::path& file : staged) File::open_to_read(file).sync();
+  for (const fs::path& file : staged) {
+    if (fs::is_regular_file(file)) File::open_to_read(file).sync();
+  }
 
   // Without its config a folder is no model to any reader, so the config goes first and returns
   // last. Nothing can load a mix of two models, even if the machine fails between these renames.
-  fs::remove(path_ / kConfig);
-  for (const fs::path& old : model_files(path_)) fs::remove(old);
-  for (const fs::path& file : staged) {
-    if (file.filename() != kConfig) fs::rename(file, path_ / file.filename());
+  committing_ = true;
+  try {
+    fs::remove(path_ / kConfig);
+    for (const fs::path& old : model_files(path_)) fs::remove_all(old);
+    for (const fs::path& file : staged) {
+      if (file.filename() != kConfig) fs::rename(file, path_ / file.filename());
+    }
+    fs::rename(staging() / kConfig, path_ / kConfig);
+  } catch (const fs::filesystem_error& error) {
+    throw Failure("{}; the trained model is whole: move the files left in {} up into {}",
+                  error.what(), staging().string(), path_.string());
   }
-  fs::rename(staging() / kConfig, path_ / kConfig);
   fsync(lock_.get());
+  fs::remove_all(staging());
 }
 
 }  // namespace shardwright

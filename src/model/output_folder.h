@@ -22,7 +22,7 @@ class OutputFolder {
   OutputFolder& operator=(const OutputFolder&) = delete;
   ~OutputFolder();
 
-  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path metrics_file() const;
 
   /// Copies the source's side files, and returns weight files for the ranks to fill in.
   /// `chat_template` replaces the source's own.
@@ -30,13 +30,14 @@ class OutputFolder {
                     const std::optional<std::filesystem::path>& chat_template) const;
 
   /// Replaces the model in the folder with the staged one. Other files stay.
-  void commit() const;
+  void commit();
 
  private:
   std::filesystem::path staging() const { return path_ / ".unfinished"; }
 
   std::filesystem::path path_;
   Descriptor lock_;
+  bool committing_ = false;
 };
 
 }  // namespace shardwright

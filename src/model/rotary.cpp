@@ -71,7 +71,8 @@ RotarySpec read_rotary(const Config& config, int64_t head_size, int64_t context_
   }
   if (head_size % 2 != 0) config.refuse("head_dim", "rotation needs heads of an even size");
   const double theta = scaling.number("rope_theta", config.number("rope_theta", 10000));
-  const int64_t original_length = scaling.size("original_max_position_embeddings", context_length);
+  const std::string original = "original_max_position_embeddings";
+  const int64_t original_length = config.size(original, scaling.size(original, context_length));
 
   RotarySpec rotary;
   for (int64_t channel = 0; channel < head_size; channel += 2) {

@@ -4,8 +4,8 @@
 
 namespace shardwright {
 
-StepLog::StepLog(const std::filesystem::path& folder, int64_t steps)
-    : metrics_(File::open_to_write(folder / "metrics.jsonl")), steps_(steps) {
+StepLog::StepLog(const std::filesystem::path& metrics_file, int64_t steps)
+    : metrics_(File::open_to_write(metrics_file)), steps_(steps) {
   metrics_.resize(0);
 }
 

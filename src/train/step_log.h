@@ -21,7 +21,7 @@ struct StepRecord {
 /// Reports steps to metrics.jsonl and on the progress line. One rank has it.
 class StepLog {
  public:
-  StepLog(const std::filesystem::path& folder, int64_t steps);
+  StepLog(const std::filesystem::path& metrics_file, int64_t steps);
   void add(const StepRecord& record);
 
  private:

@@ -23,13 +23,14 @@ namespace fs = std::filesystem;
 // One rank's step loop.
 class Trainer {
  public:
-  Trainer(const Job& job, const TrainingPlan& plan, const RankSeat& seat)
+  Trainer(const Job& job, const TrainingPlan& plan, const OutputFolder& folder,
+          const RankSeat& seat)
       : job_(job),
         plan_(plan),
         steps_(divide_up(plan.samples, job.global_batch)),
         engine_(job, seat),
         optimizer_(plan.optimizer, job.source.spec, engine_.kernels()) {
-    if (seat.rank == 0) log_.emplace(plan.out, steps_);
+    if (seat.rank == 0) log_.emplace(folder.metrics_file(), steps_);
   }
 
   TrainingSummary run(const TensorFiles& output) {
@@ -131,12 +132,12 @@ class RanksFile {
 
 TrainingSummary train(const Job& job, const TrainingPlan& plan) {
   const DeferSignals deferred;
-  const OutputFolder folder(plan.out, plan.overwrite);
+  OutputFolder folder(plan.out, plan.overwrite);
   const TensorFiles output = folder.stage(job.source, plan.chat_template);
   const RanksFile ranks_file(plan.out);
   const auto reports = run_ranks(
       job.layout.mesh.ranks(), job.threads,
-      [&](const RankSeat& seat) { return to_report(Trainer(job, plan, seat).run(output)); },
+      [&](const RankSeat& seat) { return to_report(Trainer(job, plan, folder, seat).run(output)); },
       [&](const std::vector<pid_t>& pids) { ranks_file.write(pids); });
   folder.commit();
   return from_report<TrainingSummary>(reports.front());

@@ -99,13 +99,22 @@ TEST_F(ModelFolder, AcceptsAStoredHeadOnlyIfItIsTheTiedEmbedding) {
   EXPECT_THAT([&] { open(); }, refused_with("tie_word_embeddings"));
 }
 
+TEST_F(ModelFolder, FindsATiedEmbeddingUnderTheHeadsName) {
+  entries.front().name = "lm_head.weight";
+  create_model_tensors(folder.path(), entries);
+  EXPECT_NO_THROW(open());
+}
+
 TEST_F(ModelFolder, IsReplacedOnlyWhenAskedAndOnlyAtCommit) {
   create_model_tensors(folder.path(), entries, 20'000);
-  folder.write("notes.txt", "mine");
+  fs::create_directories(folder.path() / "pytorch_model_states");
+  fs::create_directories(folder.path() / "additional_chat_templates");
+  folder.write("pytorch_model_states/notes.txt", "mine");
+  folder.write("additional_chat_templates/tool_use.jinja", "tools");
   const ModelSource source = open_model(folder.path());
   EXPECT_THAT([&] { OutputFolder(folder.path(), false); }, refused_with("--overwrite"));
 
-  const OutputFolder out(folder.path(), true);
+  OutputFolder out(folder.path(), true);
   EXPECT_THAT([&] { OutputFolder(folder.path(), true); }, refused_with("another job"));
   out.stage(source, std::nullopt);
   EXPECT_FALSE(fs::exists(folder.path() / "model.safetensors"));
@@ -113,7 +122,8 @@ TEST_F(ModelFolder, IsReplacedOnlyWhenAskedAndOnlyAtCommit) {
   EXPECT_FALSE(fs::exists(folder.path() / "model.safetensors.index.json"));
   EXPECT_EQ(open_model(folder.path()).weights->front().file->path().filename(),
             "model.safetensors");
-  EXPECT_EQ(read_file(folder.path() / "notes.txt"), "mine");
+  EXPECT_EQ(read_file(folder.path() / "pytorch_model_states/notes.txt"), "mine");
+  EXPECT_EQ(read_file(folder.path() / "additional_chat_templates/tool_use.jinja"), "tools");
 }
 
 }  // namespace

@@ -89,6 +89,10 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
+def steps_done(metrics):
+    return metrics.read_text().count("\n") if metrics.exists() else 0
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
@@ -99,12 +103,13 @@ def is_running(pid):
 @pytest.fixture
 def running(job):
     """A job in the middle of training over an older model, and its ranks' process ids."""
+    (job["model"] / "metrics.jsonl").write_text("earlier")
     shutil.copytree(job["model"], job["out"])
-    words = command("train", steps=10**8, overwrite=True, **job)
+    words = ["nohup"] + command("train", steps=10**8, overwrite=True, **job)
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, start_new_session=True) as head:
         try:
             metrics = job["out"] / "metrics.jsonl"
-            wait_for(lambda: metrics.exists() and metrics.stat().st_size > 0)
+            wait_for(lambda: (job["out"] / "ranks.json").exists() and steps_done(metrics) > 0)
             ranks = json.loads((job["out"] / "ranks.json").read_text())
             assert [entry["rank"] for entry in ranks] == [0, 1, 2, 3]
             yield head, [entry["pid"] for entry in ranks]
@@ -128,8 +133,18 @@ def test_a_signal_to_the_process_group_leaves_nothing_behind(job, running, numbe
     os.killpg(head.pid, number)
     assert "interrupted" in head.communicate(timeout=120)[1]
     assert head.returncode == -number
+    assert (job["out"] / "metrics.jsonl").read_text() == "earlier"
     assert not any(map(is_running, pids))
     assert model_files(job["out"]) == model_files(job["model"])
+
+
+def test_nohup_keeps_a_job_running(job, running):
+    head, _ = running
+    os.killpg(head.pid, signal.SIGHUP)
+    metrics = job["out"] / "metrics.jsonl"
+    later = steps_done(metrics) + 10
+    wait_for(lambda: head.poll() is not None or steps_done(metrics) > later)
+    assert head.poll() is None
 
 
 def test_ranks_do_not_outlive_a_launcher_that_is_killed(job, running):

@@ -97,6 +97,20 @@ def test_older_config_and_tensor_names(reference, tmp_path):
         reference(variant).check(tmp_path, model=tmp_path)
 
 
+@pytest.mark.parametrize(
+    "variant, fields",
+    [
+        ("mistral", {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}),
+        ("llama-3", {"original_max_position_embeddings": 40}),
+    ],
+)
+def test_fields_that_transformers_acts_on_when_loading(tmp_path, variant, fields):
+    make_model(variant).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | fields))
+    Reference(load_model(tmp_path), tmp_path, tmp_path / "tokens.bin", 2, 37).check(tmp_path)
+
+
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
 def test_pretrained_model(hub_model, tmp_path, name):
     folder = hub_model(name)

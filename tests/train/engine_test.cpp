@@ -37,12 +37,6 @@ class SplitModel : public testing::Test {
     return job;
   }
 
-  static TensorFiles new_files(const Job& job) {
-    const ModelSpec& model = job.source.spec;
-    return match_tensors(model, create_safetensors(File::scratch(), tensor_entries(model, "F32")),
-                         "");
-  }
-
   static double worst_error(const TensorFiles& actual, const TensorFiles& expected) {
     double worst = 0;
     for (size_t index = 0; index < actual.size(); ++index) {
@@ -53,10 +47,10 @@ class SplitModel : public testing::Test {
 
   void expect_equal_to_one_rank(const std::vector<Sample>& samples, const std::vector<Job>& jobs) {
     const Job alone = job_for({}, 100);
-    const TensorFiles expected = new_files(alone);
+    const TensorFiles expected = scratch_tensors(alone.source.spec);
     const GradientRun reference = write_gradients(alone, samples, expected);
     for (const Job& job : jobs) {
-      const TensorFiles actual = new_files(job);
+      const TensorFiles actual = scratch_tensors(job.source.spec);
       const GradientRun run = write_gradients(job, samples, actual);
       EXPECT_LT(worst_error(actual, expected), 1e-5);
       EXPECT_NEAR(run.loss, reference.loss, 1e-6 * reference.loss);
@@ -79,7 +73,8 @@ TEST_F(SplitModel, CopesWithReplicasThatHaveNoSample) {
 
 TEST_F(SplitModel, GivesZeroForABatchWithNoTargets) {
   const Job job = job_for({.tensor = 2, .pipeline = 2});
-  const GradientRun run = write_gradients(job, samples_with_targets({0, 0}), new_files(job));
+  const GradientRun run =
+      write_gradients(job, samples_with_targets({0, 0}), scratch_tensors(job.source.spec));
   EXPECT_EQ(run.loss, 0);
   EXPECT_EQ(run.gradient_norm, 0);
 }
@@ -123,7 +118,7 @@ TEST_F(SplitModel, TakesTwoAllReducesABlockInEachDirection) {
 TEST_F(SplitModel, StartsFromTheSameBitsOnEveryLayout) {
   const auto initial_values = [&](Mesh mesh) {
     const Job job = job_for(mesh, 1, "gpt2");
-    TensorFiles files = new_files(job);
+    TensorFiles files = scratch_tensors(job.source.spec);
     on_ranks(mesh.ranks(), [&](const RankSeat& seat) {
       Parameters(job.source, shard_of(job.source.spec, job.layout, seat.rank), 7)
           .save_values(files);

@@ -73,6 +73,24 @@ std::optional<int64_t> read_sliding_window(const Config& config) {
   return config.size("sliding_window", 4096);
 }
 
+LlamaVariant::Windows read_layer_windows(const Config& config, std::optional<int64_t> window,
+                                         int64_t full_layers) {
+  const std::vector<std::string> kinds = config.texts("layer_types");
+  if (!kinds.empty() && std::ssize(kinds) != config.size("num_hidden_layers")) {
+    config.refuse("layer_types", "it must have one entry for each layer");
+  }
+  for (const std::string& kind : kinds) {
+    if (kind != "full_attention" && (kind != "sliding_attention" || !window)) {
+      config.refuse("layer_types",
+                    "each must be full_attention, or sliding_attention if there is a window");
+    }
+  }
+  return [=](int64_t layer) {
+    const bool slides = kinds.empty() ? layer >= full_layers : kinds[layer] == "sliding_attention";
+    return slides ? window : std::nullopt;
+  };
+}
+
 ModelSpec describe_llama_variant(const Config& config, const LlamaVariant& variant) {
   if (const std::string name = config.text("hidden_act", "silu");
       name != "silu" && name != "swish") {

@@ -18,12 +18,16 @@ struct LlamaVariant {
   bool output_bias = false;
   bool mlp_bias = false;
   bool query_key_norm = false;
-  std::function<std::optional<int64_t>(int64_t layer)> window = [](int64_t) {
-    return std::nullopt;
-  };
+  using Windows = std::function<std::optional<int64_t>(int64_t layer)>;
+  Windows window = [](int64_t) { return std::nullopt; };
 };
 
 ModelSpec describe_llama_variant(const Config& config, const LlamaVariant& variant);
+
+/// Gives `window` to the layers that "layer_types" marks as sliding, or, if that is absent, to all
+/// but the first `full_layers`.
+LlamaVariant::Windows read_layer_windows(const Config& config, std::optional<int64_t> window,
+                                         int64_t full_layers);
 
 /// "sliding_window", where an absent field means 4096 and null means none.
 std::optional<int64_t> read_sliding_window(const Config& config);

@@ -9,21 +9,9 @@ LlamaVariant qwen_variant(const Config& config) {
   std::optional<int64_t> window = read_sliding_window(config);
   if (!config.flag("use_sliding_window", false)) window.reset();
   const int64_t full_layers = config.integer("max_window_layers", 28);
-  const std::vector<std::string> kinds = config.texts("layer_types");
-  if (!kinds.empty() && std::ssize(kinds) != config.size("num_hidden_layers")) {
-    config.refuse("layer_types", "it must have one entry for each layer");
-  }
-  for (const std::string& kind : kinds) {
-    if (kind != "full_attention" && (kind != "sliding_attention" || !window)) {
-      config.refuse("layer_types",
-                    "each must be full_attention, or sliding_attention with use_sliding_window");
-    }
-  }
-  return {.default_context_length = 32768, .default_kv_heads = 32, .window = [=](int64_t layer) {
-            const bool slides =
-                kinds.empty() ? layer >= full_layers : kinds[layer] == "sliding_attention";
-            return slides ? window : std::nullopt;
-          }};
+  return {.default_context_length = 32768,
+          .default_kv_heads = 32,
+          .window = read_layer_windows(config, window, full_layers)};
 }
 
 }  // namespace
