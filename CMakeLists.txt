@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Shardwright VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHARDWRIGHT_ENGINE "Build the folders that need LibTorch, and the command" ON)
+option(SHARDWRIGHT_CUDA "Build against the CUDA LibTorch in SHARDWRIGHT_TORCH" OFF)
 option(SHARDWRIGHT_TESTS "Build the tests" ON)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -9,7 +9,6 @@ dependencies:
   - ninja
   - ccache
   - mold
-  - pkg-config
   # The engine
   - libtorch=2.13.*=cpu*
   - ucc>=1.8
@@ -29,6 +28,7 @@ dependencies:
   - pytorch=2.13.*=cpu*
   - transformers=5.17
   - jinja2
+  - pip
   - pytest
   # Lint
   - clang-format=22

@@ -16,10 +16,10 @@ for model in "${models[@]}"; do
       flags+=(--steps 200 --eval-every 40 --lr 3e-3 --seq-len 256)
       ;;
   esac
-  shardwright train "${flags[@]}" --show-sample 1 && break
+  shardwright train "${flags[@]}" --device cpu --show-sample 1 && break
   echo "demo: $model cannot be had" >&2
 done
 
 # The demo's own folder is the one thing that it replaces unasked.
-shardwright train "${flags[@]}" --tp 2 --warmup 2 --lr-schedule cosine --out "$out" --overwrite
+shardwright train "${flags[@]}" --tp 2 --share-gpus --warmup 2 --lr-schedule cosine --out "$out" --overwrite
 echo "demo: done. transformers loads the result: AutoModelForCausalLM.from_pretrained(\"$out\")" >&2

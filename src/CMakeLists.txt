@@ -1,7 +1,7 @@
 # A folder includes only the folders above it. The first group never includes LibTorch.
 shardwright_folder(base fmt::fmt Threads::Threads)
-shardwright_folder(files shardwright::base nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto)
-shardwright_folder(text shardwright::files PkgConfig::pcre2 utf8proc::utf8proc)
+shardwright_folder(files shardwright::base nlohmann_json::nlohmann_json curl crypto)
+shardwright_folder(text shardwright::files pcre2 utf8proc)
 shardwright_folder(data shardwright::text)
 shardwright_folder(model shardwright::files)
 shardwright_folder(layout shardwright::model)
@@ -12,10 +12,18 @@ if(NOT SHARDWRIGHT_ENGINE)
   return()
 endif()
 
-shardwright_folder(comm shardwright::launch torch ucc::ucc ucx::ucp ucx::ucs)
-shardwright_folder(ops shardwright::base torch hwy::hwy OpenMP::OpenMP_CXX)
+if(SHARDWRIGHT_CUDA)
+  add_library(shardwright_gpu STATIC gpu/cuda.cpp)
+else()
+  add_library(shardwright_gpu STATIC gpu/absent.cpp)
+endif()
+target_link_libraries(shardwright_gpu PUBLIC shardwright::base torch)
+
+shardwright_folder(comm shardwright::launch torch ucc ucx)
+shardwright_folder(ops shardwright::base torch hwy OpenMP::OpenMP_CXX)
 shardwright_folder(layers shardwright::ops shardwright::comm shardwright::model shardwright::data)
-shardwright_folder(runtime shardwright::layers shardwright::layout shardwright::schedule)
+shardwright_folder(runtime shardwright::layers shardwright::layout shardwright::schedule
+                   shardwright_gpu)
 shardwright_folder(train shardwright::runtime)
 
 # The kernels keep vectors in arrays, which SVE's have no size for. The x86 sets left out are slow to

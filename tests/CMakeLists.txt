@@ -1,16 +1,16 @@
-find_package(GTest REQUIRED)
+find_plain(gtest gmock/gmock.h gmock gtest gtest_main)
 include(GoogleTest)
 
 add_library(test_support INTERFACE)
 target_include_directories(test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support INTERFACE shardwright::files GTest::gmock GTest::gtest_main)
+target_link_libraries(test_support INTERFACE shardwright::files gtest)
 
 foreach(folder base files text data model layout schedule launch)
   shardwright_tests(${folder})
 endforeach()
 
 if(SHARDWRIGHT_ENGINE)
-  foreach(folder comm ops train)
-    shardwright_tests(${folder})
-  endforeach()
+  shardwright_tests(comm shardwright::runtime)
+  shardwright_tests(ops shardwright_gpu)
+  shardwright_tests(train)
 endif()

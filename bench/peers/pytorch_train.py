@@ -51,16 +51,20 @@ def make_step(arguments: argparse.Namespace, vocabulary: int, model: Any) -> Cal
         batch //= arguments.ranks
 
     def loss_of(tokens: Any) -> Any:
-        logits = model(tokens[:, :-1], use_cache=False).logits
-        return cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+        with torch.autocast(arguments.device, torch.bfloat16, arguments.precision == "bf16"):
+            logits = model(tokens[:, :-1], use_cache=False).logits
+            return cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
 
     forward = torch.compile(loss_of) if arguments.compile else loss_of
 
     def step() -> None:
+        shape = (batch, arguments.seq_len + 1)
         with loss_parallel() if arguments.parallel == "tensor" else nullcontext():
-            forward(torch.randint(vocabulary, (batch, arguments.seq_len + 1))).backward()
+            forward(torch.randint(vocabulary, shape, device=arguments.device)).backward()
         optimizer.step()
         optimizer.zero_grad()
+        if arguments.device == "cuda":
+            torch.cuda.synchronize()
 
     return step
 
@@ -71,6 +75,8 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path, required=True)
     for name in ("batch", "seq-len", "steps", "ranks", "rank", "threads"):
         parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
+    parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
     parser.add_argument("--parallel", choices=["data", "tensor"])
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
@@ -85,7 +91,10 @@ def main() -> None:
             "gloo", store=store, rank=arguments.rank, world_size=arguments.ranks
         )
     config = AutoConfig.from_pretrained(arguments.config)
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    with torch.device(arguments.device):
+        model = AutoModelForCausalLM.from_config(
+            config, attn_implementation="sdpa", dtype=torch.float32
+        )
     step = make_step(arguments, config.vocab_size, model)
 
     lines = []

@@ -25,10 +25,8 @@ void Arena::add_region(size_t least_bytes) {
   if (start == MAP_FAILED) {
     size_t in_use = 0;
     for (const auto& [address, loan] : loans_) in_use += loan.bytes;
-    throw Failure(
-        "out of memory: asked for {} with {} in use; lower --micro-batch or --seq-len, or raise "
-        "--tp or --pp",
-        format_bytes(least_bytes), format_bytes(in_use));
+    throw OutOfMemory("asked for {} with {} in use", format_bytes(least_bytes),
+                      format_bytes(in_use));
   }
   madvise(start, bytes, MADV_HUGEPAGE);  // Only a hint; it saves faults and address translations.
   auto* first = static_cast<std::byte*>(start);

@@ -16,7 +16,7 @@ class Arena {
   Arena& operator=(const Arena&) = delete;
   ~Arena();
 
-  /// Aligned to a cache line. Throws Failure if the system refuses more memory.
+  /// Aligned to a cache line. Throws OutOfMemory if the system refuses more memory.
   void* allocate(size_t bytes);
   /// False if `address` did not come from this arena.
   bool release(void* address);

@@ -24,6 +24,11 @@ class Failure : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+class OutOfMemory : public Failure {
+ public:
+  using Failure::Failure;
+};
+
 /// The text of `errno`.
 std::string system_error_text();
 

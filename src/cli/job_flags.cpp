@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "gpu/gpu.h"
 #include "launch/cores.h"
 #include "schedule/schedules.h"
 
@@ -14,7 +15,6 @@ namespace shardwright {
 namespace {
 
 constexpr int64_t kMostLocalRanks = 256;
-constexpr int64_t kEfficientTokens = 2048;  // Larger microbatches only cost memory.
 
 template <typename Load>
 auto once(Load load) {
@@ -47,7 +47,15 @@ int64_t default_micro_batch(const Job& job) {
   const Mesh& mesh = job.layout.mesh;
   const int64_t microbatches = mesh.pipeline == 1 ? 1 : 4 * mesh.pipeline;
   const int64_t share = divide_up(job.global_batch, mesh.data) / microbatches;
-  return std::max<int64_t>(1, std::min(share, kEfficientTokens / job.sequence_length));
+  const int64_t efficient_tokens = job.gpus.count > 0 ? 8192 : 2048;  // More only cost memory.
+  return std::max<int64_t>(1, std::min(share, efficient_tokens / job.sequence_length));
+}
+
+std::string describe_device(const Job& job) {
+  if (job.gpus.count == 0) return fmt::format("CPU, threads a rank {}", job.threads);
+  return fmt::format("{} x {}{}{}", job.gpus_in_use(), job.gpus.name,
+                     job.shares_gpus() ? ", shared through host memory" : "",
+                     job.precision == Precision::fp32 ? ", without flash attention" : "");
 }
 
 }  // namespace
@@ -80,11 +88,15 @@ void JobFlags::add_to(Flags& flags) {
   flags.add("--dp,--data-parallel-size", replicas, ranks, "Replicas that split each batch");
   flags.add("--schedule", schedule, schedule_names(), "The pipeline's order of work");
   flags.add("--micro-batch,--micro-batch-size", micro_batch, {1},
-            "The most samples that a rank runs at once (default: up to 2048 tokens)");
+            "The most samples that a rank runs at once (default: 2048 tokens; 8192 on a GPU)");
   flags.add("--threads", threads, {1, 1024}, "Threads for each rank (default: its share of cores)");
-  flags.add("--device", device, {"auto", "cpu"}, "Where to compute");
-  flags.add("--precision", precision, {"fp32"}, "The type to compute in");
-  flags.add("--kernels", kernels, {"tuned", "portable"}, "Highway's kernels, or plain ATen");
+  flags.add("--device", device, {"auto", "cpu", "cuda"},
+            "auto is CUDA if this build has it and sees a GPU");
+  flags.add("--share-gpus", share_gpus,
+            "Allow more ranks than GPUs; they then communicate through host memory");
+  flags.add("--precision", precision, {"auto", "fp32", "bf16"},
+            "Of activations and products; auto is fp32 on CPUs and bf16 on GPUs");
+  flags.add("--kernels", kernels, {"tuned", "portable"}, "Fused kernels, or plain ATen");
   flags.section("Data");
   flags.add("--data", data, "Plain text, JSON Lines, or Megatron or llm.c token files");
   flags.add("--seq-len,--seq-length", sequence_length, {1},
@@ -97,9 +109,15 @@ void JobFlags::add_to(Flags& flags) {
 
 Job JobFlags::make_job(int64_t usual_length) const {
   const Mesh mesh = checked_mesh(tensor, replicas, pipeline);
+  const GpuSurvey gpus =
+      choose_gpus({device, mesh.ranks(), share_gpus}, device == "cpu" ? GpuSurvey() : survey_gpus(),
+                  built_with_cuda());
+  const bool narrow = precision == "bf16" || (precision == "auto" && gpus.count > 0);
   Job job{.source = open_model(model.value()),
           .global_batch = global_batch,
           .seed = static_cast<uint64_t>(seed),
+          .precision = narrow ? Precision::bf16 : Precision::fp32,
+          .gpus = gpus,
           .threads = static_cast<int>(threads.value_or(default_threads(mesh.ranks()))),
           .tuned_kernels = kernels == "tuned"};
   const ModelSpec& spec = job.source.spec;
@@ -136,8 +154,10 @@ void announce(const Job& job) {
     pipeline =
         fmt::format(", {} over stages of {} units", job.layout.schedule, fmt::join(units, "+"));
   }
-  log_info("layout: tp {} x pp {} x dp {} on the CPU, threads a rank {}, micro-batch {}{}",
-           mesh.tensor, mesh.pipeline, mesh.data, job.threads, job.micro_batch, pipeline);
+  log_info("layout: tp {} x pp {} x dp {}, micro-batch {}{}", mesh.tensor, mesh.pipeline, mesh.data,
+           job.micro_batch, pipeline);
+  log_info("device: {}, in {}", describe_device(job),
+           job.precision == Precision::bf16 ? "bf16" : "fp32");
 }
 
 }  // namespace shardwright

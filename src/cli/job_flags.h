@@ -36,7 +36,8 @@ struct JobFlags : ModelFlags {
   std::optional<int64_t> micro_batch;
   std::optional<int64_t> threads;
   std::string device = "auto";
-  std::string precision = "fp32";
+  bool share_gpus = false;
+  std::string precision = "auto";
   std::string kernels = "tuned";
 
   void add_to(Flags& flags);

@@ -23,6 +23,7 @@ struct TrainFlags : JobFlags {
   std::optional<int64_t> show_samples;
   std::vector<std::filesystem::path> eval_data;
   double eval_split = 0;
+  double peak_tflops = 0;
   bool no_shuffle = false;
 
   void add_to(Flags& flags) {
@@ -39,6 +40,8 @@ struct TrainFlags : JobFlags {
     flags.add("--overwrite", plan.overwrite, "Replace a model in --out once the new one is whole");
     flags.add("--steps,--train-iters", steps, {1}, "How long to train");
     flags.add("--epochs", epochs, {1, 1e6}, "Or passes over the data (default: 1)");
+    flags.add("--peak-tflops", peak_tflops, {0},
+              "A device's peak, for MFU; known for the usual GPUs in bf16");
     OptimizerSettings& optimizer = plan.optimizer;
     flags.add("--optimizer", optimizer.name, {"adamw", "sgd"}, "sgd is plain w -= lr * g");
     flags.add("--lr", plan.learning_rate.peak, {0, 1e6}, "The peak learning rate");
@@ -79,6 +82,14 @@ struct TrainFlags : JobFlags {
     }
   }
 
+  // On CPUs, the machine counts as one device.
+  std::optional<double> peak_flops(const Job& job) const {
+    const auto known =
+        job.precision == Precision::bf16 ? peak_bf16_tflops(job.gpus.name) : std::nullopt;
+    if (peak_tflops == 0 && !known) return std::nullopt;
+    return (peak_tflops > 0 ? peak_tflops : *known) * 1e12 * std::max(1, job.gpus_in_use());
+  }
+
   TrainingPlan make_plan(const Job& job, const TextTools& tools) const {
     TrainingPlan made = plan;
     DataOptions options = data_options(job);
@@ -86,6 +97,7 @@ struct TrainFlags : JobFlags {
     made.data = load_dataset(data, tools, options);
     if (!eval_data.empty()) made.data.validation = load_dataset(eval_data, tools, options).training;
     made.samples = steps ? *steps * global_batch : epochs.value_or(1) * made.data.training->size();
+    made.peak_flops = peak_flops(job);
     made.shuffle = !no_shuffle;
     made.out = out.value_or("");
     made.chat_template = chat_template;
@@ -164,7 +176,8 @@ int train_command(std::span<const std::string> arguments) {
         .add("initial_eval_loss", summary.first_validation_loss)
         .add("eval_loss", summary.last_validation_loss)
         .add("tokens", summary.tokens)
-        .add("tokens_per_second", summary.tokens / summary.seconds);
+        .add("tokens_per_second", summary.tokens / summary.seconds)
+        .add("peak_memory_bytes", summary.peak_memory_bytes);
   }
   report.print(flags.json());
   return 0;

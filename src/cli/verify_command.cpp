@@ -14,6 +14,8 @@ namespace shardwright {
 namespace {
 
 constexpr int64_t kUsualLength = 64;
+constexpr double kFp32Tolerance = 1e-4;
+constexpr double kBf16Tolerance = 0.05;
 
 // Awkward on purpose: samples differ in length, hold two documents, and mask a varying prefix.
 Sample random_sample(const Job& job, int64_t index) {
@@ -50,6 +52,7 @@ Job on_one_rank(Job job) {
   job.layout = make_layout(job.source.spec, {}, job.layout.schedule, job.sequence_length);
   job.threads = default_threads(1);
   job.strict_transport = false;
+  job.precision = Precision::fp32;
   return job;
 }
 
@@ -64,17 +67,19 @@ Report describe_traffic(const GradientRun& run) {
 }  // namespace
 
 int verify_command(std::span<const std::string> arguments) {
-  Flags flags("verify",
-              "Compares every gradient tensor of one step under a layout with that of one rank. "
-              "Without --data it uses random samples of 64 tokens.",
-              "shardwright verify --model HuggingFaceTB/SmolLM2-135M-Instruct --tp 2 --pp 2");
+  Flags flags(
+      "verify",
+      "Compares every gradient tensor of one step under a layout with that of one rank in fp32. "
+      "Without --data it uses random samples of 64 tokens.",
+      "shardwright verify --model HuggingFaceTB/SmolLM2-135M-Instruct --tp 2 --pp 2");
   JobFlags given;
-  double tolerance = 1e-4;
+  double tolerance = kFp32Tolerance;
   bool strict = false;
   std::optional<std::string> save;
   given.add_to(flags);
   flags.section("Checking");
-  flags.add("--tolerance", tolerance, {0, 1}, "Exit with 1 if a tensor's relative error is larger");
+  flags.add("--tolerance", tolerance, {0, 1},
+            "Exit with 1 if a tensor's relative error is larger (0.05 in bf16)");
   flags.add("--strict-transport", strict,
             "Block on every message, and poison results until awaited");
   flags.add("--save-gradients", save, "Keep the layout's gradients in this new safetensors file");
@@ -84,8 +89,10 @@ int verify_command(std::span<const std::string> arguments) {
     throw InputError("--save-gradients {} exists; remove it, or name another file", *save);
   }
 
+  given.share_gpus = true;  // So that any layout can be checked on one card.
   Job job = given.data.empty() ? given.make_job(kUsualLength) : given.make_job();
   job.strict_transport = strict;
+  if (job.precision == Precision::bf16 && !flags.given("--tolerance")) tolerance = kBf16Tolerance;
   const ModelSpec& model = job.source.spec;
   const std::vector<Sample> samples = choose_samples(given, job);
   announce(job);

@@ -2,15 +2,17 @@
 
 #include <fmt/ranges.h>
 
+#include "base/error.h"
 #include "comm/patience.h"
-#include "comm/strict.h"
+#include "comm/staged.h"
 
 namespace shardwright {
 
-Generation::Generation(const RankSeat& seat, bool strict) : rank_(seat.rank), strict_(strict) {
+Generation::Generation(const RankSeat& seat, Connection connection)
+    : rank_(seat.rank), connection_(std::move(connection)) {
   if (seat.ranks == 1) return;
   rendezvous_ = std::make_unique<Rendezvous>(seat);
-  transport_ = make_ucx_transport(*rendezvous_);
+  transport_ = connection_.make_transport(*rendezvous_);
 }
 
 Communicator& Generation::group(const std::string& purpose, const std::vector<int>& members) {
@@ -19,12 +21,21 @@ Communicator& Generation::group(const std::string& purpose, const std::vector<in
   group = members.size() == 1
               ? make_solo_communicator()
               : transport_->make_group(fmt::format("{}{}", purpose, members), members);
-  if (strict_) group = make_strict(std::move(group));
+  if (connection_.through_host && members.size() > 1) group = through_host(std::move(group));
+  if (connection_.strict) group = make_strict(std::move(group));
   return *group;
 }
 
 Communicator& Generation::everyone() {
   return group("everyone", rendezvous_ ? rendezvous_->everyone() : std::vector{0});
+}
+
+void Generation::require_distinct(const std::string& thing, std::string_view identity) {
+  if (!rendezvous_) return;
+  const std::vector<std::string> identities = rendezvous_->exchange(thing, identity);
+  for (int other = 0; other < rank_; ++other) {
+    if (identities[other] == identity) throw Failure("it has the same {} as rank {}", thing, other);
+  }
 }
 
 std::map<std::string, Traffic> Generation::traffic() const {
@@ -49,6 +60,7 @@ void Generation::leave() {
   };
   rendezvous_->offer("finished", "y");
   wait_for_all("finished");
+  transport_->close();
   // Rank 0 hosts the rendezvous, so it goes last.
   rendezvous_->offer("gone", "y");
   if (rank_ == 0) wait_for_all("gone");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -11,12 +12,20 @@
 
 namespace shardwright {
 
+/// How a job's groups move their tensors.
+struct Connection {
+  std::function<std::unique_ptr<Transport>(Rendezvous&)> make_transport = make_ucx_transport;
+  // The wrappers of comm/staged.h.
+  bool through_host = false;
+  bool strict = false;
+};
+
 /// The ranks of a job, and every group made from them. Code borrows a group for a call and never
 /// keeps it, so that all of them can be replaced at once.
 class Generation {
  public:
-  /// Blocks until every rank has joined. `strict` wraps each group in `make_strict`.
-  Generation(const RankSeat& seat, bool strict);
+  /// Blocks until every rank has joined.
+  Generation(const RankSeat& seat, Connection connection);
 
   int rank() const { return rank_; }
 
@@ -24,6 +33,9 @@ class Generation {
   /// all its members make it, so ranks must first meet their groups in one agreed order.
   Communicator& group(const std::string& purpose, const std::vector<int>& members);
   Communicator& everyone();
+
+  /// Throws Failure if another rank names the same `identity` for its `thing`.
+  void require_distinct(const std::string& thing, std::string_view identity);
 
   /// This rank's traffic so far, by "purpose.operation".
   std::map<std::string, Traffic> traffic() const;
@@ -33,7 +45,7 @@ class Generation {
 
  private:
   int rank_;
-  bool strict_;
+  Connection connection_;
   // A job of one rank has neither.
   std::unique_ptr<Rendezvous> rendezvous_;
   std::unique_ptr<Transport> transport_;

@@ -5,6 +5,8 @@
 
 #include <numeric>
 
+#include "comm/patience.h"
+
 namespace shardwright {
 namespace {
 
@@ -20,7 +22,7 @@ Rendezvous::Rendezvous(const RankSeat& seat) : rank_(seat.rank), ranks_(seat.ran
   options.useLibUV = false;
   // Left to bind its own socket, the store would listen on every interface.
   if (options.isServer) options.masterListenFd = seat.listener;
-  store_ = std::make_unique<c10d::TCPStore>("127.0.0.1", options);
+  store_ = c10::make_intrusive<c10d::TCPStore>("127.0.0.1", options);
 }
 
 Rendezvous::~Rendezvous() = default;
@@ -38,6 +40,13 @@ std::optional<std::vector<std::string>> Rendezvous::collect(const std::string& t
   std::vector<std::string> values;
   for (const auto& bytes : store_->multiGet(keys)) values.emplace_back(bytes.begin(), bytes.end());
   return values;
+}
+
+std::vector<std::string> Rendezvous::exchange(const std::string& topic, std::string_view value) {
+  offer(topic, value);
+  std::optional<std::vector<std::string>> values;
+  poll_until([&] { return (values = collect(topic, everyone())).has_value(); });
+  return *values;
 }
 
 std::vector<int> Rendezvous::everyone() const {

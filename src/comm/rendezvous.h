@@ -1,6 +1,7 @@
 #pragma once
 
-#include <memory>
+#include <c10/util/intrusive_ptr.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,12 +28,15 @@ class Rendezvous {
   /// The values of the given ranks, if they have all offered one.
   std::optional<std::vector<std::string>> collect(const std::string& topic,
                                                   const std::vector<int>& ranks);
+  /// Offers `value`, and waits for that of every rank.
+  std::vector<std::string> exchange(const std::string& topic, std::string_view value);
   std::vector<int> everyone() const;
+  const c10::intrusive_ptr<c10d::Store>& store() const { return store_; }
 
  private:
   int rank_;
   int ranks_;
-  std::unique_ptr<c10d::Store> store_;
+  c10::intrusive_ptr<c10d::Store> store_;
 };
 
 }  // namespace shardwright

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,7 +21,15 @@ class Transport {
 
   /// Serves peers that still need this rank in order to finish an operation.
   virtual void progress() = 0;
+
+  /// Called by every rank once all are done. A transport that is destroyed without this, after a
+  /// failure, must not wait for anyone.
+  virtual void close() {}
 };
+
+inline int index_in(const std::vector<int>& members, int rank) {
+  return static_cast<int>(std::ranges::find(members, rank) - members.begin());
+}
 
 /// UCC's collectives and UCX's messages, on CPU tensors. Every rank must call this.
 std::unique_ptr<Transport> make_ucx_transport(Rendezvous& rendezvous);

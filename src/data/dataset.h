@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -16,6 +17,10 @@ struct Sample {
   std::vector<TokenId> targets;  ///< For each token, the one to predict there, or kNoTarget.
   /// The runs of `tokens` that attend only within themselves; each starts at position 0.
   std::vector<int64_t> document_lengths;
+
+  int64_t trained_tokens() const {
+    return std::ssize(targets) - std::ranges::count(targets, kNoTarget);
+  }
 };
 
 /// Samples by index. A dataset is immutable and holds no thread, so ranks inherit it across fork.

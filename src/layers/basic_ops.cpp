@@ -22,7 +22,7 @@ Tensor add_bias(const Context& context, const Tensor& input, std::optional<Weigh
   Weight& vector = context.weight(*bias);
   return record(input, input.detach().add_(vector.values().view(-1)),
                 [&vector](const Tensor& gradient) {
-                  vector.add_gradient(gradient.sum(0));
+                  vector.add_gradient(gradient.sum(0, /*keepdim=*/false, at::kFloat));
                   return gradient;
                 });
 }

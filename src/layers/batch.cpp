@@ -1,10 +1,11 @@
 #include "layers/batch.h"
 
-#include <ATen/ops/tensor.h>
+#include "ops/upload.h"
 
 namespace shardwright {
 
-Batch::Batch(std::span<const Sample> samples, double weight) : target_weight(weight) {
+Batch::Batch(std::span<const Sample> samples, double weight, at::Device device)
+    : target_weight(weight) {
   std::vector<int64_t> all_tokens;
   std::vector<int64_t> all_positions;
   std::vector<int64_t> rows;
@@ -22,17 +23,18 @@ Batch::Batch(std::span<const Sample> samples, double weight) : target_weight(wei
       for (int64_t position = 0; position < length; ++position) all_positions.push_back(position);
     }
   }
-  tokens = at::tensor(all_tokens);
-  positions = at::tensor(all_positions);
-  trained_rows = at::tensor(rows);
-  targets = at::tensor(all_targets);
+  tokens = upload(all_tokens, device);
+  positions = upload(all_positions, device);
+  trained_rows = upload(rows, device);
+  targets = upload(all_targets, device);
 }
 
 const Batch::Angles& Batch::angles(const RotarySpec& rotary) const {
   for (const auto& [known, angles] : angles_) {
     if (known == rotary) return angles;
   }
-  const at::Tensor radians = positions.to(at::kFloat).outer(at::tensor(rotary.frequencies));
+  const at::Tensor radians =
+      positions.to(at::kFloat).outer(upload(rotary.frequencies, positions.device()));
   return angles_
       .emplace_back(rotary, Angles{radians.cos().mul_(rotary.amplitude),
                                    radians.sin().mul_(rotary.amplitude)})

@@ -17,7 +17,7 @@ namespace shardwright {
 class Batch {
  public:
   /// `weight` is what one target's loss counts for: one over the targets of the whole step.
-  Batch(std::span<const Sample> samples, double weight);
+  Batch(std::span<const Sample> samples, double weight, at::Device device);
 
   int64_t size() const { return tokens.size(0); }
 

@@ -12,7 +12,8 @@ Tensor look_up(Weight& table, const Tensor& ids, Range held, std::optional<int64
   const Tensor untrained = frozen_id ? elsewhere.logical_or(ids.eq(*frozen_id)) : elsewhere;
   const Tensor found = table.values().index_select(0, rows).masked_fill_(elsewhere.unsqueeze(1), 0);
   return record({}, found, [&table, rows, untrained](const Tensor& gradient) {
-    table.gradient().index_add_(0, rows, gradient.masked_fill(untrained.unsqueeze(1), 0));
+    table.gradient().index_add_(0, rows,
+                                gradient.masked_fill(untrained.unsqueeze(1), 0).to(at::kFloat));
     return Tensor();
   });
 }

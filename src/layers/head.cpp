@@ -1,4 +1,5 @@
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/stack.h>
 
 #include "layers/basic_ops.h"
@@ -8,13 +9,18 @@ namespace {
 
 using at::Tensor;
 
-// The logits held at once: 64 MB, or enough rows to keep the matrix products efficient.
-constexpr int64_t kLogitsAtOnce = 16 << 20;
-constexpr int64_t kFewestRows = 256;
+// The rows whose logits are held at once: 64 MB of them on a CPU and 2 GB on a GPU, or enough to
+// keep the matrix products efficient.
+int64_t rows_at_once(const Context& context, const Tensor& hidden) {
+  const int64_t widest = divide_up(context.model.vocabulary_size, context.tensor_group.size());
+  return std::max<int64_t>(256, (hidden.is_cpu() ? 16 << 20 : 512 << 20) / widest);
+}
 
 // Vocabulary-parallel cross-entropy. Ranks exchange three numbers a token, never the logits.
-// Returns the summed loss. In training, `logits` becomes the gradient of the weighted loss.
-Tensor cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets) {
+// Returns the summed loss. `logits` is overwritten, and may be the same tensor as `slopes`, which
+// in training receives the gradient of the weighted loss.
+Tensor cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets,
+                     Tensor slopes) {
   const Range held = context.share_of(context.model.vocabulary_size);
   const Tensor elsewhere = targets.lt(held.begin).logical_or_(targets.ge(held.end));
   const Tensor columns = targets.sub(held.begin).clamp_(0, held.size() - 1).unsqueeze(1);
@@ -30,9 +36,12 @@ Tensor cross_entropy(const Context& context, const Tensor& logits, const Tensor&
 
   if (at::GradMode::is_enabled()) {
     const double weight = context.batch.target_weight;
-    const Tensor to_probability = maximum.sub(log_sum_exp).exp_().mul_(weight).to(at::kFloat);
-    const Tensor at_target = sum.new_full(sum.sizes(), -weight).masked_fill_(elsewhere, 0);
-    logits.mul_(to_probability.unsqueeze(1)).scatter_add_(1, columns, at_target.unsqueeze(1));
+    const Tensor factor = maximum.sub(log_sum_exp).exp_().mul_(weight).to(at::kFloat).unsqueeze(1);
+    // The difference is taken before rounding to bf16, where a probability near 1 would lose it.
+    const Tensor at_target = logits.gather(1, columns)
+                                 .mul_(factor)
+                                 .sub_(elsewhere.logical_not().unsqueeze(1).to(at::kFloat), weight);
+    at::mul_out(slopes, logits, factor).scatter_(1, columns, at_target.type_as(slopes));
   }
   return log_sum_exp.sub(all[2].sum(0)).sum();
 }
@@ -43,8 +52,7 @@ Tensor cross_entropy(const Context& context, const Tensor& logits, const Tensor&
 Tensor output_loss(const Context& context, const Tensor& input, Weight& output) {
   const Tensor hidden = input.detach();
   const int64_t rows = hidden.size(0);
-  const int64_t widest = divide_up(context.model.vocabulary_size, context.tensor_group.size());
-  const int64_t runs = divide_up(rows, std::max(kFewestRows, kLogitsAtOnce / widest));
+  const int64_t runs = divide_up(rows, rows_at_once(context, hidden));
 
   Tensor loss = hidden.new_zeros({}, at::kDouble);
   Tensor gradient = hidden.new_empty(hidden.sizes());
@@ -52,11 +60,15 @@ Tensor output_loss(const Context& context, const Tensor& input, Weight& output) 
     const auto part = [range = even_part(rows, runs, run)](const Tensor& tensor) {
       return tensor.slice(0, range.begin, range.end);
     };
-    const Tensor logits = context.kernels.product(part(hidden), output.values().t());
-    loss.add_(cross_entropy(context, logits, part(context.batch.targets)));
+    const Tensor logits =
+        hidden.new_empty({part(hidden).size(0), output.values().size(0)}, at::kFloat);
+    const Tensor slopes =
+        hidden.scalar_type() == at::kFloat ? logits : hidden.new_empty(logits.sizes());
+    context.kernels.multiply(logits, Result::overwrite, part(hidden), output.values().t());
+    loss.add_(cross_entropy(context, logits, part(context.batch.targets), slopes));
     if (!at::GradMode::is_enabled()) continue;
-    context.kernels.multiply(part(gradient), Result::overwrite, logits, output.values());
-    output.add_product_gradient(context.kernels, logits, part(hidden));
+    context.kernels.multiply(part(gradient), Result::overwrite, slopes, output.values());
+    output.add_product_gradient(context.kernels, slopes, part(hidden));
   }
   return record(input, loss.mul_(context.batch.target_weight),
                 [gradient](const Tensor&) { return gradient; });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <vector>
@@ -30,17 +31,34 @@ struct AttentionForm {
   int64_t kv_heads() const { return kv_head_of.back() + 1; }
 };
 
-/// One AdamW update, with the bias corrections of its step folded in.
 struct AdamStep {
-  float beta1 = 0;
-  float beta2 = 0;
-  float rate = 0;          ///< The learning rate over the first moment's correction.
-  float second_scale = 0;  ///< One over the root of the second moment's correction.
-  float epsilon = 0;
-  float weight_scale = 1;  ///< What weight decay leaves of a weight.
-  // 1 - beta, taken in double precision: in single, 1 - 0.999 is off by a part in 10^5.
-  float rest1 = 0;
-  float rest2 = 0;
+  int64_t number = 1;
+  double learning_rate = 0;
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
+  double weight_decay = 0;
+};
+
+/// The factors of an AdamW update, worked out in double precision: in single, 1 - 0.999 is off by a
+/// part in 10^5.
+struct AdamFactors {
+  explicit AdamFactors(const AdamStep& step)
+      : beta1(step.beta1),
+        beta2(step.beta2),
+        rest1(1 - step.beta1),
+        rest2(1 - step.beta2),
+        rate(step.learning_rate / (1 - std::pow(step.beta1, step.number))),
+        second_scale(1 / std::sqrt(1 - std::pow(step.beta2, step.number))),
+        epsilon(step.epsilon),
+        weight_scale(1 - step.learning_rate * step.weight_decay) {}
+
+  float beta1, beta2;
+  float rest1, rest2;
+  float rate;          ///< The learning rate over the first moment's bias correction.
+  float second_scale;  ///< One over the root of the second moment's.
+  float epsilon;
+  float weight_scale;  ///< What weight decay leaves of a weight.
 };
 
 }  // namespace shardwright

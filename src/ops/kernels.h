@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <memory>
+
 #include "ops/kernel_types.h"
 
 namespace shardwright {
@@ -15,7 +17,8 @@ class Kernels {
   using Tensor = at::Tensor;
   virtual ~Kernels() = default;
 
-  /// `left` times `right`, either of which may be a transposed view.
+  /// `left` times `right`, either of which may be a transposed view. `out` has their type, or is
+  /// fp32.
   virtual void multiply(const Tensor& out, Result result, const Tensor& left,
                         const Tensor& right) const;
   Tensor product(const Tensor& left, const Tensor& right) const;
@@ -61,13 +64,18 @@ class Kernels {
     Tensor first;
     Tensor second;
   };
-  /// Updates `values` and `moments` from `gradient` times the scalar `gradient_scale`.
+  /// Updates `values` and `moments` from `gradient` times the scalar `gradient_scale`. It may
+  /// overwrite `gradient`.
   virtual void adamw(const Tensor& values, const Moments& moments, const Tensor& gradient,
                      const Tensor& gradient_scale, const AdamStep& step) const;
 };
 
-const Kernels& portable_kernels();
-/// Highway's, for the best instructions that this processor has.
-const Kernels& tuned_cpu_kernels();
+/// Highway's, in fp32, for the best instructions that this processor has.
+std::unique_ptr<Kernels> make_cpu_kernels();
+/// Flash attention and ATen's other fused GPU kernels, in fp32 or bf16.
+std::unique_ptr<Kernels> make_cuda_kernels();
+/// Gives fp32 kernels bf16 arguments: widens them, computes, and rounds each result once. On most
+/// CPUs that is several times faster than bf16 arithmetic.
+std::unique_ptr<Kernels> widen(std::unique_ptr<Kernels> kernels);
 
 }  // namespace shardwright

@@ -1,9 +1,9 @@
 #include <ATen/ops/arange.h>
-#include <ATen/ops/tensor.h>
 
 #include <cmath>
 
 #include "ops/kernels.h"
+#include "ops/upload.h"
 
 namespace shardwright {
 namespace {
@@ -27,7 +27,7 @@ struct Heads {
   Tensor values;
 
   Heads(const Tensor& qkv, const AttentionForm& form)
-      : kv_head_of(at::tensor(form.kv_head_of).to(qkv.device())) {
+      : kv_head_of(upload(form.kv_head_of, qkv.device())) {
     const auto parts = by_head(qkv, form.head_size)
                            .split_with_sizes({form.heads(), form.kv_heads(), form.kv_heads()});
     queries = parts[0];

@@ -90,17 +90,13 @@ Tensor Kernels::sum_of_squares(const Tensor& values) const {
 }
 
 void Kernels::adamw(const Tensor& values, const Moments& moments, const Tensor& gradient,
-                    const Tensor& gradient_scale, const AdamStep& step) const {
+                    const Tensor& gradient_scale, const AdamStep& settings) const {
+  const AdamFactors step(settings);
   const Tensor scaled = gradient.mul(gradient_scale);
   moments.first.mul_(step.beta1).add_(scaled, step.rest1);
   moments.second.mul_(step.beta2).addcmul_(scaled, scaled, step.rest2);
   const Tensor spread = moments.second.sqrt().mul_(step.second_scale).add_(step.epsilon);
   values.mul_(step.weight_scale).addcdiv_(moments.first, spread, -step.rate);
-}
-
-const Kernels& portable_kernels() {
-  static const Kernels kernels;
-  return kernels;
 }
 
 }  // namespace shardwright

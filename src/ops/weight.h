@@ -13,15 +13,19 @@ namespace shardwright {
 /// backward frees activations, so the two share memory.
 class Weight {
  public:
-  explicit Weight(at::Tensor values) : values_(std::move(values)) {}
+  /// `master` is fp32 [rows, columns]; a vector is one column. Ops compute in `type`.
+  Weight(at::Tensor master, at::ScalarType type) : master_(std::move(master)), type_(type) {}
 
-  /// [rows, columns]; a vector is one column.
+  /// What loading and the optimizer write. Call `refresh` afterwards.
+  const at::Tensor& master() const { return master_; }
+  void refresh();
+  /// What ops read: the master itself, or its copy in a narrower type.
   const at::Tensor& values() const { return values_; }
-  /// Zeros, if nothing has been added.
+  /// Always fp32. Zeros, if nothing has been added.
   const at::Tensor& gradient();
 
   void add_gradient(const at::Tensor& gradient) {
-    this->gradient().add_(gradient.view_as(values_));
+    this->gradient().add_(gradient.view_as(master_));
   }
   /// Adds the gradient of `outputs = inputs * values^T`.
   void add_product_gradient(const Kernels& kernels, const at::Tensor& output_gradient,
@@ -29,6 +33,8 @@ class Weight {
   void release_gradient() { gradient_.reset(); }
 
  private:
+  at::Tensor master_;
+  at::ScalarType type_;
   at::Tensor values_;
   at::Tensor gradient_;
 };

@@ -67,7 +67,8 @@ void write_box(const StoredTensor& stored, const TensorSpec& tensor, const Box& 
 
 void draw_box(uint64_t seed, const TensorSpec& tensor, const Box& box, const Tensor& matrix) {
   const RandomStream stream(seed, tensor.name);
-  auto elements = matrix.accessor<float, 2>();
+  const Tensor host = matrix.is_cpu() ? matrix : at::empty(matrix.sizes());
+  auto elements = host.accessor<float, 2>();
   at::parallel_for(0, box.rows.size(), 64, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const int64_t first = (box.rows.begin + row) * tensor.columns + box.columns.begin;
@@ -77,6 +78,7 @@ void draw_box(uint64_t seed, const TensorSpec& tensor, const Box& box, const Ten
       }
     }
   });
+  if (!matrix.is_cpu()) matrix.copy_(host);
 }
 
 }  // namespace shardwright

@@ -5,6 +5,7 @@
 
 #include "comm/generation.h"
 #include "data/dataset.h"
+#include "runtime/device.h"
 #include "runtime/executor.h"
 #include "runtime/job.h"
 #include "runtime/parameters.h"
@@ -18,13 +19,18 @@ class Engine {
   /// Loads this rank's share, and joins the others.
   Engine(const Job& job, const RankSeat& seat);
 
+  /// This replica's microbatches of a step, on their way to the device. It does not wait for them,
+  /// nor for earlier work, so the next step can be prepared while one runs.
+  std::vector<Batch> prepare(std::span<const Sample> samples) const;
+
   /// Scalars, left on the device.
   struct StepTotals {
-    at::Tensor loss;  ///< The mean over all the targets of `samples`; zero if there are none.
+    at::Tensor loss;  ///< The mean over all the targets of the step; zero if there are none.
     at::Tensor gradient_norm;
   };
-  /// Leaves the gradient of the loss in the parameters, in place of any earlier one.
-  StepTotals compute_gradients(std::span<const Sample> samples);
+  /// Leaves the gradient of the loss in the parameters, in place of any earlier one. On a
+  /// GPU it only queues the work.
+  StepTotals compute_gradients(std::span<const Batch> batches);
 
   struct Evaluation {
     double loss = 0;
@@ -34,15 +40,16 @@ class Engine {
 
   Parameters& parameters() { return parameters_; }
   Generation& generation() { return generation_; }
-  const Kernels& kernels() const { return kernels_; }
+  const RankDevice& device() const { return device_; }
 
  private:
-  /// Runs this replica's part of `samples`. The results of all ranks add up to the weighted loss.
-  at::Tensor run(std::span<const Sample> samples, double target_weight, bool backward);
+  std::vector<Batch> my_batches(std::span<const Sample> samples, double target_weight) const;
+  /// The results of all ranks add up to the weighted loss.
+  at::Tensor run(std::span<const Batch> batches, bool backward);
   const Program& program(int microbatches, bool backward);
 
   const Job& job_;
-  const Kernels& kernels_;
+  RankDevice device_;
   Parameters parameters_;
   Generation generation_;
   std::map<int, Stage> stages_;

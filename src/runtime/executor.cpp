@@ -51,7 +51,7 @@ class Execution {
         messages.push_back({Message::Direction::send, peer, take_input(consumer).front()});
       } else {
         const int64_t tokens = batches_[consumer.microbatch].size();
-        inputs_[consumer].tensor = at::empty({tokens, rank_.model.hidden_size});
+        inputs_[consumer].tensor = at::empty({tokens, rank_.model.hidden_size}, rank_.activations);
         messages.push_back({Message::Direction::receive, peer, inputs_[consumer].tensor});
       }
     }
@@ -109,7 +109,7 @@ class Execution {
   std::map<Compute, Input> inputs_;
   std::map<std::pair<int, int>, std::vector<Graph>> graphs_;  // By stage and microbatch.
   std::vector<std::shared_ptr<Operation>> posted_;
-  at::Tensor loss_ = at::zeros({}, at::kDouble);
+  at::Tensor loss_ = at::zeros({}, rank_.activations.dtype(at::kDouble));
 };
 
 }  // namespace

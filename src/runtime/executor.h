@@ -18,6 +18,7 @@ struct Executor {
   const ModelSpec& model;
   const std::map<int, Stage>& stages;
   const Kernels& kernels;
+  at::TensorOptions activations;
   Weights& weights;
   Communicator& tensor_group;
   Communicator& pipeline_group;

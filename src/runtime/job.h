@@ -4,8 +4,12 @@
 
 #include "layout/layout.h"
 #include "model/model_source.h"
+#include "runtime/gpu_survey.h"
 
 namespace shardwright {
+
+/// The type of activations and of matrix products. Weights, gradients and optimizer state are fp32.
+enum class Precision { fp32, bf16 };
 
 /// What every rank needs in order to run a model. All of it is checked before any rank starts.
 struct Job {
@@ -15,9 +19,14 @@ struct Job {
   int64_t global_batch = 1;  ///< Samples in a step, over all replicas.
   int64_t micro_batch = 1;   ///< The most samples that a rank runs at once.
   uint64_t seed = 0;
+  Precision precision = Precision::fp32;
+  GpuSurvey gpus;
   int threads = 1;
   bool tuned_kernels = true;
   bool strict_transport = false;
+
+  int gpus_in_use() const { return std::min(gpus.count, layout.mesh.ranks()); }
+  bool shares_gpus() const { return gpus.count > 0 && layout.mesh.ranks() > gpus.count; }
 };
 
 }  // namespace shardwright

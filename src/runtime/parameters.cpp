@@ -43,10 +43,12 @@ void sum_over(Communicator& holders, const Tensors& gradients) {
 
 }  // namespace
 
-Parameters::Parameters(const ModelSource& source, Shard shard, uint64_t seed)
-    : model_(source.spec), shard_(std::move(shard)) {
+Parameters::Parameters(const ModelSource& source, Shard shard, uint64_t seed,
+                       at::TensorOptions options)
+    : model_(source.spec), device_(options.device()), shard_(std::move(shard)) {
   for (const auto& [id, shape] : shard_.buffers) {
-    weights_.emplace(id, at::empty({shape.rows, shape.columns}));
+    weights_.try_emplace(id, at::empty({shape.rows, shape.columns}, device_),
+                         options.dtype().toScalarType());
   }
   for (const Cell& cell : shard_.cells) {
     const TensorSpec& tensor = model_.tensors[cell.tensor];
@@ -56,10 +58,11 @@ Parameters::Parameters(const ModelSource& source, Shard shard, uint64_t seed)
       draw_box(seed, tensor, cell.box, values(cell));
     }
   }
+  for (auto& [id, weight] : weights_) weight.refresh();
 }
 
 Tensor Parameters::values(const Cell& cell) const {
-  return box_of(weights_.at(cell.weight).values(), cell.local);
+  return box_of(weights_.at(cell.weight).master(), cell.local);
 }
 
 Tensor Parameters::gradient(const Cell& cell) {
@@ -80,7 +83,7 @@ void Parameters::sum_gradients(Generation& generation) {
 }
 
 Tensor Parameters::owned_gradient_squares(const Kernels& kernels) {
-  Tensor sum = at::zeros({}, at::kDouble);
+  Tensor sum = at::zeros({}, at::device(device_).dtype(at::kDouble));
   for (const Cell& cell : shard_.cells) {
     if (cell.owned) sum.add_(kernels.sum_of_squares(gradient(cell)));
   }

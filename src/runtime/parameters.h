@@ -12,7 +12,7 @@ class Parameters {
  public:
   /// Reads this rank's bytes alone. With no stored weights, draws them from the seed, as a function
   /// of each element's name and place in its full tensor.
-  Parameters(const ModelSource& source, Shard shard, uint64_t seed);
+  Parameters(const ModelSource& source, Shard shard, uint64_t seed, at::TensorOptions options);
 
   Weights& weights() { return weights_; }
   const Shard& shard() const { return shard_; }
@@ -30,6 +30,7 @@ class Parameters {
 
  private:
   const ModelSpec& model_;
+  at::Device device_;
   Shard shard_;
   Weights weights_;
 };

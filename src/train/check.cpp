@@ -8,15 +8,13 @@
 #include <sstream>
 
 #include "launch/rank_report.h"
-#include "runtime/engine.h"
+#include "runtime/run_job.h"
 
 namespace shardwright {
 
 MeanLoss evaluate(const Job& job, const Dataset& dataset) {
-  const auto reports = run_ranks(job.layout.mesh.ranks(), job.threads, [&](const RankSeat& seat) {
-    Engine engine(job, seat);
+  const auto reports = run_job(job, [&](Engine& engine) {
     const auto [loss, targets] = engine.evaluate(dataset);
-    engine.generation().leave();
     return to_report(MeanLoss{loss, targets});
   });
   return from_report<MeanLoss>(reports.front());
@@ -25,11 +23,9 @@ MeanLoss evaluate(const Job& job, const Dataset& dataset) {
 GradientRun write_gradients(const Job& job, std::span<const Sample> samples,
                             const TensorFiles& files) {
   using Totals = std::array<double, 2>;
-  const auto reports = run_ranks(job.layout.mesh.ranks(), job.threads, [&](const RankSeat& seat) {
-    Engine engine(job, seat);
-    const auto [loss, norm] = engine.compute_gradients(samples);
+  const auto reports = run_job(job, [&](Engine& engine) {
+    const auto [loss, norm] = engine.compute_gradients(engine.prepare(samples));
     engine.parameters().save_gradients(files);
-    engine.generation().leave();
     std::string report = to_report(Totals{loss.item<double>(), norm.item<double>()});
     for (const auto& [name, traffic] : engine.generation().traffic()) {
       report += fmt::format("{} {} {}\n", name, traffic.calls, traffic.bytes);

@@ -1,7 +1,5 @@
 #include "train/optimizer.h"
 
-#include <cmath>
-
 namespace shardwright {
 namespace {
 
@@ -17,16 +15,7 @@ AdamStep Optimizer::adam_step(WeightId id, double learning_rate) const {
   // Norms and biases do not decay.
   const TensorSpec& tensor = model_.tensors[model_.weights[id].segments.front().tensor];
   const double decay = tensor.form == TensorSpec::Form::vector ? 0 : settings_.weight_decay;
-  AdamStep step;
-  step.beta1 = settings_.beta1;
-  step.beta2 = settings_.beta2;
-  step.rest1 = 1 - settings_.beta1;
-  step.rest2 = 1 - settings_.beta2;
-  step.rate = learning_rate / (1 - std::pow(settings_.beta1, updates_));
-  step.second_scale = 1 / std::sqrt(1 - std::pow(settings_.beta2, updates_));
-  step.epsilon = settings_.epsilon;
-  step.weight_scale = 1 - learning_rate * decay;
-  return step;
+  return {updates_, learning_rate, settings_.beta1, settings_.beta2, settings_.epsilon, decay};
 }
 
 const Kernels::Moments& Optimizer::moments(WeightId id, const at::Tensor& values) {
@@ -42,12 +31,13 @@ void Optimizer::update(Weights& weights, const at::Tensor& gradient_norm, double
     if (settings_.name == "sgd") {
       // In two passes, since a fused multiply-add would round differently in a buffer's last
       // elements, and holders keep an element in different places.
-      weight.values().sub_(weight.gradient().mul_(scale.mul(learning_rate)));
+      weight.master().sub_(weight.gradient().mul_(scale.mul(learning_rate)));
     } else {
-      kernels_.adamw(weight.values(), moments(id, weight.values()), weight.gradient(), scale,
+      kernels_.adamw(weight.master(), moments(id, weight.master()), weight.gradient(), scale,
                      adam_step(id, learning_rate));
     }
     weight.release_gradient();
+    weight.refresh();
   }
 }
 

@@ -4,8 +4,9 @@
 
 namespace shardwright {
 
-StepLog::StepLog(const std::filesystem::path& metrics_file, int64_t steps)
-    : metrics_(File::open_to_write(metrics_file)), steps_(steps) {
+StepLog::StepLog(const std::filesystem::path& metrics_file, int64_t steps,
+                 std::optional<double> peak_flops)
+    : metrics_(File::open_to_write(metrics_file)), steps_(steps), peak_flops_(peak_flops) {
   metrics_.resize(0);
 }
 
@@ -15,6 +16,9 @@ void StepLog::append_metrics(const StepRecord& record) {
                   R"("tokens": {}, "tokens_per_second": {:.6g})",
                   record.step, record.loss, record.gradient_norm, record.learning_rate,
                   record.seconds, record.tokens, record.tokens / record.seconds);
+  line += fmt::format(R"(, "tflops": {:.6g}, "peak_memory_bytes": {})",
+                      record.flops / record.seconds / 1e12, record.peak_memory_bytes);
+  if (peak_flops_) line += fmt::format(R"(, "mfu": {:.6g})", utilisation(record));
   if (record.validation_loss) line += fmt::format(R"(, "eval_loss": {})", *record.validation_loss);
   line += "}\n";
   metrics_.write_at(metrics_.size(), line.data(), std::ssize(line));
@@ -27,6 +31,8 @@ void StepLog::add(const StepRecord& record) {
       record.step <= 2 ? record.seconds : 0.8 * recent_seconds_ + 0.2 * record.seconds;
   std::string line = fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s", record.step, steps_,
                                  record.loss, record.tokens / record.seconds);
+  if (peak_flops_) line += fmt::format("  MFU {:.1f}%", 100 * utilisation(record));
+  line += fmt::format("  peak {}", format_bytes(record.peak_memory_bytes));
   if (record.step < steps_) {
     line += fmt::format("  {} left", format_duration((steps_ - record.step) * recent_seconds_));
   }

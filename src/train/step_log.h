@@ -15,20 +15,27 @@ struct StepRecord {
   double learning_rate = 0;
   double seconds = 0;
   int64_t tokens = 0;
+  double flops = 0;
+  int64_t peak_memory_bytes = 0;
   std::optional<double> validation_loss;
 };
 
 /// Reports steps to metrics.jsonl and on the progress line. One rank has it.
 class StepLog {
  public:
-  StepLog(const std::filesystem::path& metrics_file, int64_t steps);
+  StepLog(const std::filesystem::path& metrics_file, int64_t steps,
+          std::optional<double> peak_flops);
   void add(const StepRecord& record);
 
  private:
+  double utilisation(const StepRecord& record) const {
+    return record.flops / record.seconds / *peak_flops_;
+  }
   void append_metrics(const StepRecord& record);
 
   File metrics_;
   int64_t steps_;
+  std::optional<double> peak_flops_;
   double recent_seconds_ = 0;
   ProgressLine progress_;
 };

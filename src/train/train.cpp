@@ -11,7 +11,7 @@
 #include "data/sample_order.h"
 #include "launch/rank_report.h"
 #include "model/output_folder.h"
-#include "runtime/engine.h"
+#include "runtime/run_job.h"
 #include "train/optimizer.h"
 #include "train/step_log.h"
 
@@ -20,17 +20,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Forward and backward. Masked attention and the output layer of untrained tokens are not counted.
+double training_flops(const ModelSpec& model, const Sample& sample) {
+  const auto trained = sample.trained_tokens();
+  double flops = trained * forward_flops(model, model.units.back(), 1);
+  for (const int64_t length : sample.document_lengths) {
+    for (const UnitSpec& unit : std::span(model.units).first(model.units.size() - 1)) {
+      flops += length * forward_flops(model, unit, length);
+    }
+  }
+  return 3 * flops;
+}
+
 // One rank's step loop.
 class Trainer {
  public:
-  Trainer(const Job& job, const TrainingPlan& plan, const OutputFolder& folder,
-          const RankSeat& seat)
+  Trainer(const Job& job, const TrainingPlan& plan, const OutputFolder& folder, Engine& engine)
       : job_(job),
         plan_(plan),
         steps_(divide_up(plan.samples, job.global_batch)),
-        engine_(job, seat),
-        optimizer_(plan.optimizer, job.source.spec, engine_.kernels()) {
-    if (seat.rank == 0) log_.emplace(folder.metrics_file(), steps_);
+        engine_(engine),
+        optimizer_(plan.optimizer, job.source.spec, engine.device().kernels()) {
+    if (engine.generation().rank() == 0)
+      log_.emplace(folder.metrics_file(), steps_, plan.peak_flops);
   }
 
   TrainingSummary run(const TensorFiles& output) {
@@ -38,6 +50,7 @@ class Trainer {
     if (log_ && summary.first_validation_loss) {
       log_info("before training  validation loss {:.4f}", *summary.first_validation_loss);
     }
+    prepare(1);
     for (int64_t step = 1; step <= steps_; ++step) {
       StepRecord record = take_step(step);
       if (step == steps_ || (plan_.evaluate_every > 0 && step % plan_.evaluate_every == 0)) {
@@ -49,7 +62,7 @@ class Trainer {
       summary.loss = record.loss;
     }
     engine_.parameters().save_values(output);
-    engine_.generation().leave();
+    summary.peak_memory_bytes = engine_.device().peak_bytes();
     return summary;
   }
 
@@ -65,15 +78,25 @@ class Trainer {
     return samples;
   }
 
+  void prepare(int64_t step) {
+    const std::vector<Sample> samples = samples_of(step);
+    next_ = {.step = step, .learning_rate = plan_.learning_rate.at(step, steps_)};
+    for (const Sample& sample : samples) {
+      next_.tokens += std::ssize(sample.tokens);
+      next_.flops += training_flops(job_.source.spec, sample);
+    }
+    next_batches_ = engine_.prepare(samples);
+  }
+
   StepRecord take_step(int64_t step) {
     const auto start = std::chrono::steady_clock::now();
-    StepRecord record{.step = step, .learning_rate = plan_.learning_rate.at(step, steps_)};
-    const std::vector<Sample> samples = samples_of(step);
-    for (const Sample& sample : samples) record.tokens += std::ssize(sample.tokens);
-
-    const Engine::StepTotals totals = engine_.compute_gradients(samples);
+    StepRecord record = next_;
+    const Engine::StepTotals totals = engine_.compute_gradients(next_batches_);
     optimizer_.update(engine_.parameters().weights(), totals.gradient_norm, record.learning_rate);
+    if (step < steps_) prepare(step + 1);
 
+    // The host waits for a GPU only here, with the whole step and the next batches queued.
+    record.peak_memory_bytes = engine_.device().peak_bytes();
     record.loss = totals.loss.item<double>();
     record.gradient_norm = totals.gradient_norm.item<double>();
     record.seconds =
@@ -99,9 +122,11 @@ class Trainer {
   const Job& job_;
   const TrainingPlan& plan_;
   int64_t steps_;
-  Engine engine_;
+  Engine& engine_;
   Optimizer optimizer_;
   std::optional<StepLog> log_;
+  StepRecord next_;
+  std::vector<Batch> next_batches_;
 };
 
 // ranks.json, which exists only while the ranks do.
@@ -135,12 +160,17 @@ TrainingSummary train(const Job& job, const TrainingPlan& plan) {
   OutputFolder folder(plan.out, plan.overwrite);
   const TensorFiles output = folder.stage(job.source, plan.chat_template);
   const RanksFile ranks_file(plan.out);
-  const auto reports = run_ranks(
-      job.layout.mesh.ranks(), job.threads,
-      [&](const RankSeat& seat) { return to_report(Trainer(job, plan, folder, seat).run(output)); },
+  const auto reports = run_job(
+      job,
+      [&](Engine& engine) { return to_report(Trainer(job, plan, folder, engine).run(output)); },
       [&](const std::vector<pid_t>& pids) { ranks_file.write(pids); });
   folder.commit();
-  return from_report<TrainingSummary>(reports.front());
+  auto summary = from_report<TrainingSummary>(reports.front());
+  for (const std::string& report : reports) {
+    summary.peak_memory_bytes =
+        std::max(summary.peak_memory_bytes, from_report<TrainingSummary>(report).peak_memory_bytes);
+  }
+  return summary;
 }
 
 }  // namespace shardwright

@@ -17,6 +17,7 @@ struct TrainingPlan {
   int64_t evaluate_every = 0;  ///< Besides before the first step and after the last.
   OptimizerSettings optimizer;
   LearningRate learning_rate;
+  std::optional<double> peak_flops;  ///< Of all the devices together, if known; for MFU.
 
   std::filesystem::path out;
   bool overwrite = false;
@@ -26,8 +27,9 @@ struct TrainingPlan {
 struct TrainingSummary {
   int64_t steps = 0;
   int64_t tokens = 0;
-  double seconds = 0;  ///< In steps alone.
-  double loss = 0;     ///< Of the last step.
+  double seconds = 0;             ///< In steps alone.
+  double loss = 0;                ///< Of the last step.
+  int64_t peak_memory_bytes = 0;  ///< Of the rank that needed most.
   std::optional<double> first_validation_loss;
   std::optional<double> last_validation_loss;
 };

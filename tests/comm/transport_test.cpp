@@ -4,12 +4,16 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
+#include <gmock/gmock.h>
 
 #include <ctime>
 #include <numeric>
 #include <thread>
 
 #include "comm/generation.h"
+#include "comm/nccl_like_backend.h"
+#include "gpu/gpu.h"
+#include "runtime/gpu_survey.h"
 #include "support/ranks.h"
 
 namespace shardwright {
@@ -23,21 +27,43 @@ constexpr int64_t kLarge = 3'000'001;  // Past any buffer, and divisible by noth
 
 struct Setting {
   const char* name;
-  const char* ucx_transports;
-  bool strict;
+  Connection connection;
+  const char* ucx_transports = "self,sm";
+  int gpus = 0;  // How many it needs. Tensors are on the CPU if none.
 };
+
+// Set in each rank's own process.
+at::Device device = at::kCPU;
+
+Tensor empty(at::IntArrayRef sizes) { return at::empty(sizes, device); }
+
+std::unique_ptr<Transport> make_nccl_transport(Rendezvous& rendezvous) {
+  return make_c10d_transport(
+      rendezvous, device, [](const auto& store, const auto& members, int index) {
+        return make_nccl_backend(store, index, static_cast<int>(members.size()));
+      });
+}
 
 // Small whole numbers, which add exactly, and differ between ranks and places.
 Tensor pattern(int64_t rank, int64_t count) {
-  return at::arange(count).remainder(97).add(rank * 100).to(at::kFloat);
+  return at::arange(count).remainder(97).add(rank * 100).to(device, at::kFloat);
 }
 
 class TransportSuite : public testing::TestWithParam<Setting> {
  protected:
+  void SetUp() override {
+    if (GetParam().gpus > 0 && survey_gpus().count < GetParam().gpus)
+      GTEST_SKIP() << "needs " << GetParam().gpus << " GPUs";
+  }
+
   static void run(const std::function<void(Generation&, Communicator&)>& body) {
     on_ranks(kRanks, [&](const RankSeat& seat) {
       setenv("UCX_TLS", GetParam().ucx_transports, 1);
-      Generation generation(seat, GetParam().strict);
+      if (GetParam().gpus > 0) {
+        device = {at::kCUDA, static_cast<c10::DeviceIndex>(seat.rank % GetParam().gpus)};
+        use_gpu(device.index());
+      }
+      Generation generation(seat, GetParam().connection);
       body(generation, generation.everyone());
       generation.leave();
       return std::string();
@@ -63,18 +89,34 @@ TEST_P(TransportSuite, ReducesAndBroadcasts) {
 
 TEST_P(TransportSuite, GathersAndScattersUnequalParts) {
   run([](Generation&, Communicator& group) {
-    for (const Counts& counts : {Counts{5, 0, 2}, Counts{kLarge, 7, 100'003}}) {
+    for (const Counts& counts : {Counts{4, 4, 4}, Counts{5, 0, 2}, Counts{kLarge, 7, 100'003}}) {
       const int64_t total = std::reduce(counts.begin(), counts.end());
       const auto my_part = [&](const Tensor& whole) {
         return whole.split_with_sizes(counts)[group.index()];
       };
-      const Tensor gathered = at::empty({total});
+      const Tensor gathered = empty({total});
       group.all_gather(gathered, my_part(pattern(0, total)), counts)->wait();
       EXPECT_TRUE(gathered.equal(pattern(0, total)));
 
-      const Tensor part = at::empty({counts[group.index()]});
+      const Tensor part = empty({counts[group.index()]});
       group.reduce_scatter(part, pattern(group.index(), total), counts)->wait();
       EXPECT_TRUE(part.equal(my_part(pattern(1, total).mul(3))));
+    }
+  });
+}
+
+TEST_P(TransportSuite, SumsAndGathersBf16) {
+  run([](Generation&, Communicator& group) {
+    // 0.75 + 0.75 + 256 rounds to 258 in bf16. Truncated at each addition, it would be 256.
+    const Tensor sum = empty({5}).fill_(group.index() == 2 ? 256 : 0.75).to(at::kBFloat16);
+    const Tensor gathered = sum.new_empty({15});
+    group.all_gather(gathered, sum, {5, 5, 5})->wait();
+    EXPECT_EQ(gathered[14].item<float>(), 256);
+    group.all_reduce(sum)->wait();
+    if (GetParam().gpus == kRanks) {
+      EXPECT_NEAR(sum[0].item<float>(), 257, 1);  // NCCL rounds at each addition.
+    } else {
+      EXPECT_EQ(sum[0].item<float>(), 258);
     }
   });
 }
@@ -92,7 +134,7 @@ TEST_P(TransportSuite, ExchangesAllToAll) {
       sent_counts.push_back(sent.emplace_back(part(group.index(), peer)).numel());
       expected_counts.push_back(expected.emplace_back(part(peer, group.index())).numel());
     }
-    const Tensor received = at::empty(at::cat(expected).sizes());
+    const Tensor received = empty(at::cat(expected).sizes());
     group.all_to_all(received, at::cat(sent), expected_counts, sent_counts)->wait();
     EXPECT_TRUE(received.equal(at::cat(expected)));
   });
@@ -102,8 +144,8 @@ TEST_P(TransportSuite, PassesMessagesRoundARingInTheirOrder) {
   run([](Generation&, Communicator& group) {
     const int next = (group.index() + 1) % kRanks;
     const int previous = (group.index() + kRanks - 1) % kRanks;
-    const Tensor large = at::empty({kLarge});
-    const Tensor small = at::empty({3});
+    const Tensor large = empty({kLarge});
+    const Tensor small = empty({3});
     group
         .post({{Direction::send, next, pattern(group.index(), kLarge)},
                {Direction::send, next, pattern(group.index() + 5, 3)},
@@ -119,7 +161,7 @@ TEST_P(TransportSuite, KeepsOverlappingGroupsApart) {
   run([](Generation& generation, Communicator&) {
     for (const std::vector<int>& pair : {std::vector{0, 1}, {0, 2}, {1, 2}}) {
       if (generation.rank() != pair[0] && generation.rank() != pair[1]) continue;
-      const Tensor sum = at::full({4}, generation.rank(), at::kFloat);
+      const Tensor sum = at::full({4}, generation.rank(), at::kFloat).to(device);
       generation.group("pair", pair).all_reduce(sum)->wait();
       EXPECT_EQ(sum[3].item<float>(), pair[0] + pair[1]);
     }
@@ -127,6 +169,7 @@ TEST_P(TransportSuite, KeepsOverlappingGroupsApart) {
 }
 
 TEST_P(TransportSuite, SleepsWhileItWaitsForASlowPeer) {
+  if (GetParam().gpus > 0) GTEST_SKIP() << "CUDA itself spins while the host waits for a stream";
   run([](Generation&, Communicator& group) {
     group.all_reduce(pattern(0, 4))->wait();
     const std::clock_t start = std::clock();
@@ -139,7 +182,7 @@ TEST_P(TransportSuite, SleepsWhileItWaitsForASlowPeer) {
 
 TEST(StrictTransport, PoisonsAResultUntilItIsAwaited) {
   on_ranks(2, [](const RankSeat& seat) {
-    Generation generation(seat, true);
+    Generation generation(seat, {.strict = true});
     const Tensor sum = pattern(0, 8);
     const Handle handle = generation.everyone().all_reduce(sum);
     EXPECT_TRUE(sum.isnan().all().item<bool>());
@@ -150,11 +193,31 @@ TEST(StrictTransport, PoisonsAResultUntilItIsAwaited) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Ucx, TransportSuite,
-                         testing::Values(Setting{"SharedMemory", "self,sm", false},
-                                         Setting{"Tcp", "self,tcp", false},
-                                         Setting{"Strict", "self,sm", true}),
-                         [](const auto& instance) { return instance.param.name; });
+TEST(Generation, NamesTwoRanksThatTookTheSameDevice) {
+  const auto claim = [](int devices) {
+    on_ranks(3, [&](const RankSeat& seat) {
+      Generation generation(seat, {});
+      generation.require_distinct("GPU", std::to_string(seat.rank % devices));
+      generation.leave();
+      return std::string();
+    });
+  };
+  EXPECT_NO_THROW(claim(3));
+  EXPECT_THAT([&] { claim(2); }, testing::ThrowsMessage<Failure>(
+                                     testing::StrEq("rank 2: it has the same GPU as rank 0")));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    All, TransportSuite,
+    testing::Values(Setting{"SharedMemory", {}}, Setting{"Tcp", {}, "self,tcp"},
+                    Setting{"Strict", {.strict = true}},
+                    Setting{"ThroughHost", {.through_host = true}},
+                    Setting{"C10d", {.make_transport = make_nccl_like_transport}},
+                    Setting{.name = "SharedGpu", .connection = {.through_host = true}, .gpus = 1},
+                    Setting{.name = "Nccl",
+                            .connection = {.make_transport = make_nccl_transport},
+                            .gpus = kRanks}),
+    [](const auto& instance) { return instance.param.name; });
 
 }  // namespace
 }  // namespace shardwright

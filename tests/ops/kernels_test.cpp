@@ -1,45 +1,101 @@
-// Every tuned kernel against the portable form, on each instruction set that this processor has.
-// The portable form is itself compared with transformers in tests/reference.
+// Every other form of the kernels against the portable one in fp32 on the CPU, which is itself
+// compared with transformers in tests/reference. A new form is one more entry in `subjects`.
 
 #include "ops/kernels.h"
 
 #include <ATen/Context.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/randn.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include "gpu/gpu.h"
 #include "ops/cpu/matrix_product.h"
+#include "ops/cuda/regular_heads.h"
 
 namespace shardwright {
 namespace {
 
 using at::Tensor;
 
-testing::AssertionResult close(const Tensor& actual, const Tensor& expected) {
-  const auto error = actual.sub(expected).norm().item<double>();
+struct Subject {
+  std::string name;
+  std::function<std::unique_ptr<Kernels>()> make;
+  at::ScalarType type = at::kFloat;
+  at::DeviceType device = at::kCPU;
+  int64_t instructions = 0;  // A Highway target, or 0 for the best.
+};
+
+// Our own matrix product, on the processors too where the engine leaves that to BLAS.
+struct TiledProduct : Kernels {
+  void multiply(const Tensor& out, Result result, const Tensor& left,
+                const Tensor& right) const override {
+    multiply_in_tiles(out, result, left, right);
+  }
+};
+
+std::vector<Subject> subjects() {
+  const auto portable = [] { return std::make_unique<Kernels>(); };
+  std::vector<Subject> all = {
+      {"WidenedBf16", [] { return widen(make_cpu_kernels()); }, at::kBFloat16},
+      {"CudaFp32", make_cuda_kernels, at::kFloat, at::kCUDA},
+      {"CudaBf16", make_cuda_kernels, at::kBFloat16, at::kCUDA},
+      {"PortableOnCuda", portable, at::kFloat, at::kCUDA},
+      {"CudaFormOnCpu", make_cuda_kernels},
+  };
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    all.push_back({hwy::TargetName(target), make_cpu_kernels, at::kFloat, at::kCPU, target});
+  }
+  return all;
+}
+
+testing::AssertionResult within(double tolerance, const Tensor& actual, const Tensor& expected) {
+  const auto error = actual.to(expected.options()).sub(expected).norm().item<double>();
   const auto size = expected.norm().item<double>();
-  if (actual.sizes() == expected.sizes() && error <= 3e-6 * size)
+  if (actual.sizes() == expected.sizes() && error <= tolerance * size)
     return testing::AssertionSuccess();
   return testing::AssertionFailure() << "relative error " << error / size;
 }
 
-class TunedKernels : public testing::TestWithParam<int64_t> {
+constexpr double kFp32Tolerance = 3e-6;
+constexpr double kBf16Tolerance = 1e-2;  // A few roundings to 8 bits.
+constexpr std::array<int64_t, 4> kWidths = {3, 16, 37, 2051};
+
+class KernelForms : public testing::TestWithParam<Subject> {
  protected:
   void SetUp() override {
-    hwy::SetSupportedTargetsForTest(GetParam());
-    hwy::GetChosenTarget().Update(GetParam());
+    if (GetParam().device == at::kCUDA) {
+      if (count_gpus() == 0) GTEST_SKIP() << "needs a GPU";
+      use_gpu(0);
+    }
+    hwy::SetSupportedTargetsForTest(GetParam().instructions);
+    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
     at::manual_seed(1);
   }
 
-  static constexpr std::array<int64_t, 4> kWidths = {3, 16, 37, 2051};
-  const Kernels& tuned = tuned_cpu_kernels();
-  const Kernels& portable = portable_kernels();
+  /// Values that the subject's type holds exactly.
+  static Tensor random(at::IntArrayRef sizes, double spread = 1, double mean = 0) {
+    return at::randn(sizes).mul(spread).add(mean).to(GetParam().type).to(at::kFloat);
+  }
+  /// Copies for the subject: of an activation, and of what is fp32 in every precision.
+  static Tensor given(const Tensor& tensor) { return given_wide(tensor).to(GetParam().type); }
+  static Tensor given_wide(const Tensor& tensor) { return tensor.clone().to(GetParam().device); }
+
+  static testing::AssertionResult close(const Tensor& actual, const Tensor& expected) {
+    return within(GetParam().type == at::kFloat ? kFp32Tolerance : kBf16Tolerance, actual,
+                  expected);
+  }
+
+  const std::unique_ptr<Kernels> subject = GetParam().make();
+  const Kernels portable;
 };
 
-TEST_P(TunedKernels, MatrixProduct) {
+TEST_P(KernelForms, MatrixProduct) {
   const auto matrix = [](int64_t rows, int64_t columns, bool transposed) {
-    return transposed ? at::randn({columns, rows}).t() : at::randn({rows, columns});
+    return transposed ? random({columns, rows}).t() : random({rows, columns});
   };
+  const TiledProduct tiled;
+  const Kernels& kernels = GetParam().instructions != 0 ? tiled : *subject;
   for (const auto& [rows, columns, depth] : {std::array<int64_t, 3>{1, 1, 1},
                                              {197, 389, 263},
                                              {7, 19, 2101},
@@ -49,24 +105,28 @@ TEST_P(TunedKernels, MatrixProduct) {
       const Result result = (form & 1) != 0 ? Result::accumulate : Result::overwrite;
       const Tensor left = matrix(rows, depth, (form & 2) != 0);
       const Tensor right = matrix(depth, columns, (form & 4) != 0);
-      const Tensor actual = at::randn({rows, columns});
-      const Tensor expected = actual.clone();
-      multiply_in_tiles(actual, result, left, right);
+      const Tensor expected = random({rows, columns});
+      const Tensor actual = given_wide(expected);
+      kernels.multiply(actual, result, given(left), given(right));
       portable.multiply(expected, result, left, right);
-      EXPECT_TRUE(close(actual, expected));
+      EXPECT_TRUE(within(kFp32Tolerance, actual, expected));  // Sums are fp32 in every precision.
+      EXPECT_TRUE(close(kernels.product(given(left), given(right)), left.mm(right)));
     }
   }
 }
 
-TEST_P(TunedKernels, Normalize) {
+TEST_P(KernelForms, Normalize) {
   for (const int64_t width : kWidths) {
     for (const NormForm form : {NormForm{1e-2F, false}, NormForm{1e-2F, true}}) {
-      const Tensor input = at::randn({131, width}).add(0.5);
-      const Tensor scale = at::randn({width});
-      const Tensor gradient = at::randn(input.sizes());
-      EXPECT_TRUE(
-          close(tuned.normalize(input, scale, form), portable.normalize(input, scale, form)));
-      const auto actual = tuned.normalize_backward(gradient, input, scale, form);
+      const Tensor input = random({131, width}, 1, 0.5);
+      const Tensor scale = random({width});
+      const Tensor gradient = random(input.sizes());
+      EXPECT_TRUE(close(subject->normalize(given(input), given(scale), form),
+                        portable.normalize(input, scale, form)));
+      if (GetParam().name == "CudaFormOnCpu" && !form.centred)
+        continue;  // ATen has no such kernel.
+      const auto actual =
+          subject->normalize_backward(given(gradient), given(input), given(scale), form);
       const auto expected = portable.normalize_backward(gradient, input, scale, form);
       EXPECT_TRUE(close(actual.input, expected.input));
       EXPECT_TRUE(close(actual.scale, expected.scale));
@@ -74,31 +134,34 @@ TEST_P(TunedKernels, Normalize) {
   }
 }
 
-TEST_P(TunedKernels, Activations) {
+TEST_P(KernelForms, Activations) {
   for (const int64_t width : kWidths) {
     for (const double spread : {1.0, 100.0}) {
-      const Tensor input = at::randn({33, 2 * width}).mul(spread);
-      const Tensor half = at::randn({33, width});
-      const Tensor whole = at::randn(input.sizes());
-      EXPECT_TRUE(close(tuned.swiglu(input), portable.swiglu(input)));
-      EXPECT_TRUE(close(tuned.swiglu_backward(half, input), portable.swiglu_backward(half, input)));
-      EXPECT_TRUE(close(tuned.gelu(input), portable.gelu(input)));
-      EXPECT_TRUE(close(tuned.gelu_backward(whole, input), portable.gelu_backward(whole, input)));
+      const Tensor input = random({33, 2 * width}, spread);
+      const Tensor half = random({33, width});
+      const Tensor whole = random(input.sizes());
+      EXPECT_TRUE(close(subject->swiglu(given(input)), portable.swiglu(input)));
+      EXPECT_TRUE(close(subject->swiglu_backward(given(half), given(input)),
+                        portable.swiglu_backward(half, input)));
+      EXPECT_TRUE(close(subject->gelu(given(input)), portable.gelu(input)));
+      EXPECT_TRUE(close(subject->gelu_backward(given(whole), given(input)),
+                        portable.gelu_backward(whole, input)));
     }
   }
 }
 
-TEST_P(TunedKernels, Rotate) {
+TEST_P(KernelForms, Rotate) {
   for (const int64_t half : {3, 32, 41}) {
-    const Tensor angles = at::randn({17, half});
-    const Tensor actual = at::randn({17, 2 * half * 5});
-    const Tensor expected = actual.clone();
-    tuned.rotate(actual, 4, angles.cos(), angles.sin());
+    const Tensor angles = random({17, half});
+    const Tensor expected = random({17, 2 * half * 5});
+    const Tensor actual = given(expected);
+    subject->rotate(actual, 4, given_wide(angles.cos()), given_wide(angles.sin()));
     portable.rotate(expected, 4, angles.cos(), angles.sin());
     EXPECT_TRUE(close(actual, expected));
   }
 }
 
+// Five query heads on two KV heads, as the first of two ranks has of nine on three.
 AttentionForm uneven_attention(int64_t head_size, int64_t window) {
   return {.documents = {{0, 1}, {1, 34}, {34, 333}, {333, 397}},
           .kv_head_of = {0, 0, 0, 1, 1},
@@ -107,63 +170,92 @@ AttentionForm uneven_attention(int64_t head_size, int64_t window) {
           .window = window};
 }
 
-TEST_P(TunedKernels, Attention) {
+TEST_P(KernelForms, Attention) {
   for (const int64_t size : {6, 64, 80}) {
     for (const int64_t window : {2, 40, 150, 100000}) {
-      const AttentionForm form = uneven_attention(size, window);
-      const Tensor qkv = at::randn({397, 9 * size});
-      const Tensor gradient = at::randn({397, 5 * size});
-      const auto actual = tuned.attend(qkv, form);
+      AttentionForm form = uneven_attention(size, window);
+      if (size == 80) form.kv_head_of = {0, 0, 1, 1};
+      const Tensor qkv = random({397, (form.heads() + 4) * size});
+      const Tensor gradient = random({397, form.heads() * size});
+      const auto actual = subject->attend(given(qkv), form);
       const auto expected = portable.attend(qkv, form);
       EXPECT_TRUE(close(actual.output, expected.output));
       EXPECT_TRUE(close(actual.log_sum_exp, expected.log_sum_exp));
-      EXPECT_TRUE(close(tuned.attend_backward(gradient, qkv, actual, form),
+      EXPECT_TRUE(close(subject->attend_backward(given(gradient), given(qkv), actual, form),
                         portable.attend_backward(gradient, qkv, expected, form)));
     }
   }
 }
 
-TEST_P(TunedKernels, ChangingOneDocumentMovesNoOther) {
+TEST_P(KernelForms, ChangingOneDocumentMovesNoOther) {
   const AttentionForm form = uneven_attention(8, 1000);
-  for (const Kernels* kernels : {&tuned, &portable}) {
-    const Tensor qkv = at::randn({397, 72});
-    const Tensor before = kernels->attend(qkv, form).output;
-    qkv.slice(0, 1, 34).add_(1);
-    const Tensor moved = kernels->attend(qkv, form).output.ne(before).any(1);
-    EXPECT_EQ(moved.slice(0, 1, 34).sum().item<int64_t>(), 33);
-    EXPECT_EQ(moved.sum().item<int64_t>(), 33);
-  }
+  const Tensor qkv = given(random({397, 72}));
+  const Tensor before = subject->attend(qkv, form).output;
+  qkv.slice(0, 1, 34).add_(1);
+  const Tensor moved = subject->attend(qkv, form).output.ne(before).any(1);
+  EXPECT_EQ(moved.slice(0, 1, 34).sum().item<int64_t>(), 33);
+  EXPECT_EQ(moved.sum().item<int64_t>(), 33);
 }
 
-TEST_P(TunedKernels, Exponentiate) {
+TEST_P(KernelForms, Exponentiate) {
   for (const int64_t width : kWidths) {
-    const Tensor actual = at::randn({9, width}).mul(20).sub(200);
-    const Tensor expected = actual.clone();
-    const auto totals = tuned.exponentiate(actual);
+    const Tensor expected = random({9, width}, 20, -200);
+    const Tensor actual = given_wide(expected);
+    const auto totals = subject->exponentiate(actual);
     const auto expected_totals = portable.exponentiate(expected);
-    EXPECT_TRUE(close(actual, expected));
-    EXPECT_TRUE(totals.maximum.equal(expected_totals.maximum));
-    EXPECT_TRUE(close(totals.sum, expected_totals.sum));
+    EXPECT_TRUE(within(kFp32Tolerance, actual, expected));
+    EXPECT_TRUE(within(0, totals.maximum, expected_totals.maximum));
+    EXPECT_TRUE(within(kFp32Tolerance, totals.sum, expected_totals.sum));
   }
 }
 
-TEST_P(TunedKernels, SumOfSquaresAndAdamW) {
-  const Tensor gradient = at::randn({101, 1009});
-  EXPECT_TRUE(close(tuned.sum_of_squares(gradient), gradient.to(at::kDouble).square().sum()));
-  EXPECT_TRUE(close(portable.sum_of_squares(gradient), gradient.to(at::kDouble).square().sum()));
+TEST_P(KernelForms, SumOfSquaresAndAdamW) {
+  const Tensor gradient = random({101, 1009});
+  EXPECT_TRUE(within(kFp32Tolerance, subject->sum_of_squares(given_wide(gradient)),
+                     gradient.to(at::kDouble).square().sum()));
 
-  const AdamStep step{0.9F, 0.95F, 0.3F, 2, 1e-3F, 0.9F, 0.1F, 0.05F};
-  const Tensor actual = at::randn({3, 101, 1009}).abs();
-  const Tensor expected = actual.clone();
+  const AdamStep step{3, 0.3, 0.9, 0.95, 1e-3, 0.4};
+  const Tensor expected = random({3, 101, 1009}).abs();
+  const Tensor actual = given_wide(expected);
   const Tensor scale = gradient.new_full({}, 0.5);
-  tuned.adamw(actual[0], {actual[1], actual[2]}, gradient, scale, step);
+  subject->adamw(actual[0], {actual[1], actual[2]}, given_wide(gradient), given_wide(scale), step);
   portable.adamw(expected[0], {expected[1], expected[2]}, gradient, scale, step);
-  for (int index = 0; index < 3; ++index) EXPECT_TRUE(close(actual[index], expected[index]));
+  for (int index = 0; index < 3; ++index)
+    EXPECT_TRUE(within(kFp32Tolerance, actual[index], expected[index]));
 }
 
-INSTANTIATE_TEST_SUITE_P(Highway, TunedKernels,
-                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
-                         [](const auto& instance) { return hwy::TargetName(instance.param); });
+INSTANTIATE_TEST_SUITE_P(All, KernelForms, testing::ValuesIn(subjects()),
+                         [](const auto& instance) { return instance.param.name; });
+
+// The portable kernel stands in for flash attention, on the regular heads that flash would get.
+TEST(RegularHeads, ChangeNeitherAttentionNorItsGradient) {
+  const Kernels kernels;
+  for (const std::vector<int64_t>& groups :
+       {std::vector<int64_t>{0, 0, 0, 1, 1}, {0, 1, 1, 1}, {0, 0, 1, 1}}) {
+    AttentionForm form = uneven_attention(6, 40);
+    form.kv_head_of = groups;
+    const Tensor qkv = at::randn({397, (form.heads() + 4) * 6});
+    const Tensor gradient = at::randn({397, form.heads() * 6});
+    const auto expected = kernels.attend(qkv, form);
+
+    const RegularHeads regular(form, at::kCPU);
+    const auto [queries, keys, values] = regular.split(qkv);
+    AttentionForm even = uneven_attention(8, 40);
+    even.kv_head_of.clear();
+    for (int64_t head = 0; head < form.heads(); ++head)
+      even.kv_head_of.push_back(head * keys.size(1) / form.heads());
+    const Tensor packed = at::cat({queries, keys, values}, 1).flatten(1);
+    const auto attended = kernels.attend(packed, even);
+    const auto parts =
+        kernels.attend_backward(regular.padded(gradient).flatten(1), packed, attended, even)
+            .unflatten(1, {-1, 8})
+            .split_with_sizes({form.heads(), keys.size(1), keys.size(1)}, 1);
+    EXPECT_TRUE(within(kFp32Tolerance, regular.unpadded(attended.output.unflatten(1, {-1, 8})),
+                       expected.output));
+    EXPECT_TRUE(within(kFp32Tolerance, regular.join({parts[0], parts[1], parts[2]}),
+                       kernels.attend_backward(gradient, qkv, expected, form)));
+  }
+}
 
 }  // namespace
 }  // namespace shardwright

@@ -81,8 +81,8 @@ def write_tokens(path, samples, length, vocabulary=VOCABULARY):
 
 def loss_of(model, samples):
     logits = model(samples[:, :-1], use_cache=False).logits
-    # The model runs in fp32. Only the softmax is widened: over 50,000 tokens PyTorch's fp32 one puts
-    # the reference itself 1e-4 away from the gradients that it gives in fp64.
+    # The model runs in fp32. Only the softmax is widened: over 50,000 tokens PyTorch's fp32 one
+    # puts the reference itself 1e-4 away from the gradients that it gives in fp64.
     return cross_entropy(logits.flatten(0, 1).double(), samples[:, 1:].flatten())
 
 
@@ -92,6 +92,8 @@ def relative_error(actual, expected):
 
 def command(name, **flags):
     words = ["shardwright", name]
+    if name != "tokenize":
+        flags = {"device": "cpu"} | flags  # scripts/gpu-check is what checks GPUs.
     for flag, value in flags.items():
         words.append("--" + flag.replace("_", "-"))
         if value is not True:

@@ -37,7 +37,7 @@ def assert_refused(job, *parts):
         ({"dp": 200}, ["800 ranks"]),
         ({"lr": "nan"}, ["--lr nan"]),
         ({"schedule": "zb-v"}, ["--schedule zb-v", "gpipe, 1f1b"]),
-        ({"device": "cuda"}, ["--device cuda"]),
+        ({"precision": "fp8"}, ["--precision fp8"]),
         ({"steps": 1, "epochs": 1}, ["--steps", "--epochs"]),
         ({"optimizer": "sgd", "weight_decay": 0.1}, ["--weight-decay"]),
         ({"eval_every": 5}, ["--eval-data"]),
@@ -49,6 +49,30 @@ def assert_refused(job, *parts):
 )
 def test_bad_flags(job, flags, parts):
     assert_refused(job | flags, *parts)
+
+
+def test_cuda_without_a_gpu(job, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert_refused(job | {"device": "cuda"}, "--device cuda", "--device cpu")
+
+
+def test_out_of_memory_names_the_rank_the_sizes_and_the_flags(job, tmp_path):
+    config = json.loads((job["model"] / "config.json").read_text())
+    (tmp_path / "huge.json").write_text(json.dumps(config | {"intermediate_size": 2_000_000_000}))
+    words = command("eval", model=tmp_path / "huge.json", data=job["data"], seq_len=16, tp=2)
+    limited = ["prlimit", f"--as={64 << 30}", *words]
+    result = subprocess.run(limited, capture_output=True, text=True)
+    assert result.returncode == 1
+    (error,) = [line for line in result.stderr.splitlines() if "error" in line]
+    for part in (
+        "error: rank ",
+        "out of memory",
+        "324B parameters",
+        "288 GB",
+        "--micro-batch",
+        "--pp",
+    ):
+        assert part in error
 
 
 def test_bad_files(job, tmp_path):

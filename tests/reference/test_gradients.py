@@ -18,6 +18,7 @@ from models import (
 from safetensors.torch import load_file, save_file
 
 TOLERANCE = 1e-4
+BF16_TOLERANCE = 0.05
 LAYOUTS = [
     (tp, pp, dp) for tp, pp, dp in itertools.product(range(1, 9), repeat=3) if tp * pp * dp <= 8
 ]
@@ -32,7 +33,7 @@ class Reference:
         self.gradients = {name: weight.grad for name, weight in model.named_parameters()}
         self.flags = {"model": folder, "data": data, "seq_len": length, "global_batch": samples}
 
-    def check(self, scratch, **flags):
+    def check(self, scratch, tolerance=TOLERANCE, **flags):
         path = scratch / "gradients.safetensors"
         result = run("verify", save_gradients=path, **(self.flags | flags))
         gradients = load_file(path)
@@ -40,10 +41,11 @@ class Reference:
         errors = {name: relative_error(gradients[name], self.gradients[name]) for name in gradients}
         path.unlink()
         print(f"worst relative error {max(errors.values()):.2e}")
-        assert {name: error for name, error in errors.items() if not error < TOLERANCE} == {}
-        assert result["loss"] == pytest.approx(self.loss, rel=1e-5)
+        assert {name: error for name, error in errors.items() if not error < tolerance} == {}
+        assert result["loss"] == pytest.approx(self.loss, rel=tolerance / 10)
         norm = sum(each.double().square().sum() for each in self.gradients.values()).sqrt()
-        assert result["grad_norm"] == pytest.approx(norm.item(), rel=TOLERANCE)
+        assert result["grad_norm"] == pytest.approx(norm.item(), rel=tolerance)
+        return max(errors.values())
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +75,15 @@ def test_every_layout(reference, tmp_path, family, tp, pp, dp):
     if turn % 4 < 2:
         flags["strict_transport"] = True
     reference(family).check(tmp_path, tp=tp, pp=pp, dp=dp, **flags)
+
+
+@pytest.mark.parametrize("turn, layout", list(enumerate(LAYOUTS)))
+def test_every_layout_in_bf16(reference, tmp_path, turn, layout):
+    family = list(FAMILIES)[turn % len(FAMILIES)]
+    flags = dict(zip(("tp", "pp", "dp"), layout, strict=True))
+    flags["kernels"] = ["tuned", "portable"][turn % 2]
+    worst = reference(family).check(tmp_path, BF16_TOLERANCE, precision="bf16", **flags)
+    assert worst > 10 * TOLERANCE  # It really did round.
 
 
 def test_logits_in_several_runs_and_gradients_too_large_to_bucket(tmp_path):

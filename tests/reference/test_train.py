@@ -125,6 +125,29 @@ def test_weights_return_in_their_own_type_and_bits(tmp_path, dtype):
     assert all(after[name].dtype == dtype and after[name].equal(before[name]) for name in before)
 
 
+def test_bf16_keeps_updates_too_small_for_bf16_and_computes_with_the_new_weights(tmp_path):
+    _, flags = prepare(tmp_path, make_model("qwen3"), samples=4)
+    flags |= {"optimizer": "sgd", "global_batch": 4, "micro_batch": 1, "tp": 2, "clip": 0}
+    start = snapshot(load_model(tmp_path / "model"))
+    for precision in ("fp32", "bf16"):
+        run("train", out=tmp_path / precision, precision=precision, lr=5e-3, steps=12, **flags)
+    assert_same_update(start, load_model(tmp_path / "fp32"), tmp_path / "bf16", 0.05)
+    wide, narrow = (read_metrics(tmp_path / name) for name in ("fp32", "bf16"))
+    fall = wide[0]["loss"] - wide[-1]["loss"]
+    assert narrow[0]["loss"] - narrow[-1]["loss"] == pytest.approx(fall, rel=0.2)
+
+
+def test_mfu_and_peak_memory_are_logged(tmp_path):
+    model = make_model("qwen3")
+    _, flags = prepare(tmp_path, model, samples=2)
+    result = run("train", out=tmp_path / "out", peak_tflops=0.5, pp=2, **flags)
+    (line,) = read_metrics(tmp_path / "out")
+    matrices = sum(each.numel() for each in model.parameters() if each.ndim == 2)
+    flops = 42 * (6 * matrices + 3 * 12 * 11 * 9 * 6)  # 3 layers; 11 keys a query, on average.
+    assert line["mfu"] == pytest.approx(flops / line["step_seconds"] / 0.5e12, rel=0.01)
+    assert 1e7 < line["peak_memory_bytes"] <= result["peak_memory_bytes"] < 1e10
+
+
 def test_eval(tmp_path):
     model = make_model("mistral")
     tokens, flags = prepare(tmp_path, model, samples=13)
@@ -210,7 +233,11 @@ def test_tokenize_command(tmp_path):
 
 
 def test_the_demo_says_that_it_has_no_network_and_trains_from_scratch(tmp_path):
-    settings = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    settings = {
+        "HF_HUB_OFFLINE": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+        "HF_HUB_CACHE": str(tmp_path / "empty"),
+    }
     environment = os.environ | settings | {"SHARDWRIGHT_DEMO_OUT": str(tmp_path / "out")}
     demo = subprocess.run(
         ROOT / "examples/demo.sh", env=environment, capture_output=True, text=True

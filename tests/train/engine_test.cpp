@@ -3,6 +3,8 @@
 #include <sstream>
 
 #include "base/random.h"
+#include "gpu/gpu.h"
+#include "runtime/run_job.h"
 #include "support/models.h"
 #include "support/ranks.h"
 #include "train/check.h"
@@ -100,7 +102,7 @@ TEST_F(SplitModel, TakesTwoAllReducesABlockInEachDirection) {
       };
       Engine engine(job, seat);
       if (backward) {
-        engine.compute_gradients(samples_with_targets({19}));
+        engine.compute_gradients(engine.prepare(samples_with_targets({19})));
       } else {
         engine.evaluate(OneSample());
       }
@@ -120,7 +122,7 @@ TEST_F(SplitModel, StartsFromTheSameBitsOnEveryLayout) {
     const Job job = job_for(mesh, 1, "gpt2");
     TensorFiles files = scratch_tensors(job.source.spec);
     on_ranks(mesh.ranks(), [&](const RankSeat& seat) {
-      Parameters(job.source, shard_of(job.source.spec, job.layout, seat.rank), 7)
+      Parameters(job.source, shard_of(job.source.spec, job.layout, seat.rank), 7, at::kFloat)
           .save_values(files);
       return std::string();
     });
@@ -132,10 +134,11 @@ TEST_F(SplitModel, StartsFromTheSameBitsOnEveryLayout) {
 // A line for each step and each cell that several ranks hold: its name, and a hash of its bits.
 std::string train_and_hash_copies(const Job& job, const RankSeat& seat, const std::string& name) {
   Engine engine(job, seat);
-  Optimizer optimizer({.name = name, .clip = 0.1}, job.source.spec, engine.kernels());
+  Optimizer optimizer({.name = name, .clip = 0.1}, job.source.spec, engine.device().kernels());
   std::string lines;
   for (int step = 0; step < 3; ++step) {
-    const auto totals = engine.compute_gradients(samples_with_targets({19, 3, 8, 12}, step));
+    const auto totals =
+        engine.compute_gradients(engine.prepare(samples_with_targets({19, 3, 8, 12}, step)));
     optimizer.update(engine.parameters().weights(), totals.gradient_norm, 0.01);
     for (const Cell& cell : engine.parameters().shard().cells) {
       const at::Tensor values = engine.parameters().values(cell).contiguous();
@@ -166,6 +169,57 @@ TEST_F(SplitModel, KeepsEveryCopyBitEqualAfterEveryStep) {
     EXPECT_GT(hashes["model.layers.0.self_attn.q_norm.weight@0,0#2"].size(), 1U);
     for (const auto& [cell, copies] : hashes) EXPECT_THAT(copies, testing::Each(copies[0])) << cell;
   }
+}
+
+TEST_F(SplitModel, HalvesTheBytesOfActivationsInBf16ButNotOfGradients) {
+  Job job = job_for({.tensor = 2, .pipeline = 2});
+  const auto traffic = [&] {
+    return write_gradients(job, samples_with_targets({19, 4}), scratch_tensors(job.source.spec))
+        .traffic;
+  };
+  const auto wide = traffic();
+  job.precision = Precision::bf16;
+  const auto narrow = traffic();
+  EXPECT_EQ(2 * narrow.at("tensor.all_reduce").second, wide.at("tensor.all_reduce").second);
+  EXPECT_EQ(2 * narrow.at("pipeline.send").second, wide.at("pipeline.send").second);
+  EXPECT_EQ(narrow.at("holders.all_reduce"), wide.at("holders.all_reduce"));
+}
+
+TEST_F(SplitModel, NeverWaitsForTheGpuInsideAStep) {
+  const GpuSurvey gpus = survey_gpus();
+  if (gpus.count == 0) GTEST_SKIP() << "needs a GPU";
+  for (const char* family : {"qwen3", "gpt2"}) {
+    Job job = job_for({.tensor = std::min(gpus.count, 2)}, 1, family);
+    job.gpus = gpus;
+    job.precision = Precision::bf16;
+    job.strict_transport = false;
+    EXPECT_NO_THROW(run_job(job, [&](Engine& engine) {
+      Optimizer optimizer({}, job.source.spec, engine.device().kernels());
+      for (int step = 0; step < 3; ++step) {
+        forbid_waiting_for_gpu(step > 0);  // The first step also connects the groups.
+        const auto totals =
+            engine.compute_gradients(engine.prepare(samples_with_targets({19, 0, 4})));
+        optimizer.update(engine.parameters().weights(), totals.gradient_norm, 0.01);
+      }
+      forbid_waiting_for_gpu(false);
+      return std::string();
+    }));
+  }
+}
+
+TEST(ChooseGpus, TakesThemWhenThereAreAnyAndRefusesWhatCannotBeMet) {
+  const GpuSurvey two{2, 9, "NVIDIA H100 80GB HBM3"};
+  EXPECT_EQ(choose_gpus({"auto", 2}, two, true).count, 2);
+  EXPECT_EQ(choose_gpus({"cpu", 8}, two, true).count, 0);
+  EXPECT_EQ(choose_gpus({"auto", 8}, {}, false).count, 0);
+  EXPECT_EQ(choose_gpus({"cuda", 8, true}, two, true).count, 2);
+  EXPECT_THAT([&] { choose_gpus({"auto", 3}, two, true); },
+              refused_with("needs 3 GPUs", "has 2", "--share-gpus"));
+  EXPECT_THAT([] { choose_gpus({"cuda"}, {}, false); }, refused_with("./dev build cuda"));
+  EXPECT_THAT([] { choose_gpus({"cuda"}, {}, true); }, refused_with("no GPU is visible"));
+  EXPECT_THAT([] { choose_gpus({"cuda"}, {1, 7, "Tesla V100"}, true); }, refused_with("older"));
+  EXPECT_EQ(peak_bf16_tflops(two.name), 989);
+  EXPECT_EQ(peak_bf16_tflops("NVIDIA RTX A1000"), std::nullopt);
 }
 
 TEST(LearningRate, RisesAndThenDecays) {

@@ -63,6 +63,8 @@ ucc_datatype_t type_of(const at::Tensor& tensor) {
   switch (tensor.scalar_type()) {
     case at::kFloat:
       return UCC_DT_FLOAT32;
+    case at::kBFloat16:
+      return UCC_DT_BFLOAT16;
     case at::kDouble:
       return UCC_DT_FLOAT64;
     case at::kLong:
@@ -137,9 +139,20 @@ void UccContext::progress() { check(ucc_context_progress(context_), "make progre
 
 UccRequest::UccRequest(ucc_team_h team, Collective collective)
     : collective_(std::move(collective)) {
+  const bool sums = collective_.kind == Collective::Kind::all_reduce ||
+                    collective_.kind == Collective::Kind::reduce_scatter;
+  if (sums && collective_.input.scalar_type() == at::kBFloat16) widen();
   ucc_coll_args_t args = arguments();
   check(ucc_collective_init(&args, &request_, team), "prepare a collective");
   check(ucc_collective_post(request_), "start a collective");
+}
+
+// UCC's bf16 sums truncate at every step, so these are taken in fp32 and rounded once.
+void UccRequest::widen() {
+  narrow_output_ = collective_.output;
+  const bool in_place = collective_.output.is_same(collective_.input);
+  collective_.input = collective_.input.to(at::kFloat);
+  collective_.output = in_place ? collective_.input : collective_.output.to(at::kFloat);
 }
 
 ucc_coll_args_t UccRequest::arguments() {
@@ -182,6 +195,7 @@ bool UccRequest::done() {
   check(status, "finish a collective");
   if (status != UCC_OK) return false;
   ucc_collective_finalize(std::exchange(request_, nullptr));
+  if (narrow_output_.defined()) narrow_output_.copy_(collective_.output);
   return true;
 }
 

@@ -49,9 +49,11 @@ class UccRequest {
   bool done();
 
  private:
+  void widen();
   ucc_coll_args_t arguments();
 
   Collective collective_;
+  at::Tensor narrow_output_;
   Counts input_offsets_;
   Counts output_offsets_;
   ucc_coll_req_h request_ = nullptr;

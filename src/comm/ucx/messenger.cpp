@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "comm/patience.h"
 
 namespace shardwright {
 namespace {
@@ -40,13 +39,9 @@ UcxMessenger::UcxMessenger(Rendezvous& rendezvous)
 
   ucp_worker_attr_t worker{.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
   check(ucp_worker_query(worker_, &worker), "find its address");
-  rendezvous.offer("ucx", {reinterpret_cast<const char*>(worker.address), worker.address_length});
+  addresses_ = rendezvous.exchange(
+      "ucx", {reinterpret_cast<const char*>(worker.address), worker.address_length});
   ucp_worker_release_address(worker_, worker.address);
-  poll_until([&] {
-    auto addresses = rendezvous.collect("ucx", rendezvous.everyone());
-    if (addresses) addresses_ = *std::move(addresses);
-    return !addresses_.empty();
-  });
 }
 
 ucp_ep_h UcxMessenger::endpoint(int rank) {

@@ -24,6 +24,8 @@ void set_default_settings() {
            // Large messages over TCP are several times faster with large segments.
            {"UCX_TCP_TX_SEG_SIZE", "256K"},
            {"UCX_TCP_RX_SEG_SIZE", "256K"},
+           // Only host memory comes here, so UCX need not watch what CUDA allocates.
+           {"UCX_MEMTYPE_CACHE", "n"},
            {"UCC_CL_BASIC_TLS", "ucp"},
        }) {
     setenv(name, value, /*overwrite=*/0);
@@ -119,7 +121,7 @@ class UcxGroup : public Communicator {
 
 std::unique_ptr<Communicator> UcxTransport::make_group(const std::string& name,
                                                        const std::vector<int>& members) {
-  const int index = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
+  const int index = index_in(members, rank_);
   ucc_team_h team = collectives_.start_team(name, members, index);
   poll_until([&] {
     progress();

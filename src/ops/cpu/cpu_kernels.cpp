@@ -183,19 +183,17 @@ class CpuKernels : public Kernels {
   void adamw(const Tensor& values, const Moments& moments, const Tensor& gradient,
              const Tensor& gradient_scale, const AdamStep& step) const override {
     const auto scale = gradient_scale.item<float>();
+    const AdamFactors factors(step);
     for_each_run(values.numel(), kElementsWorthAThread, 1, [&](int64_t, Range range) {
       simd::adamw(data(values) + range.begin, data(moments.first) + range.begin,
                   data(moments.second) + range.begin, data(gradient) + range.begin, range.size(),
-                  scale, step);
+                  scale, factors);
     });
   }
 };
 
 }  // namespace
 
-const Kernels& tuned_cpu_kernels() {
-  static const CpuKernels kernels;
-  return kernels;
-}
+std::unique_ptr<Kernels> make_cpu_kernels() { return std::make_unique<CpuKernels>(); }
 
 }  // namespace shardwright

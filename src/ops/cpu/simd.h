@@ -24,7 +24,7 @@ void exponentiate(float* row, int64_t width, float* maximum, float* sum);
 
 double sum_of_squares(const float* values, int64_t count);
 void adamw(float* values, float* first, float* second, const float* gradient, int64_t count,
-           float gradient_scale, const AdamStep& step);
+           float gradient_scale, const AdamFactors& step);
 
 /// Contiguous rows, which may lie inside a wider matrix.
 struct Rows {

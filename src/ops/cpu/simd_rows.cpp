@@ -159,7 +159,7 @@ double sum_of_squares(const float* values, int64_t count) {
 }
 
 void adamw(float* values, float* first, float* second, const float* gradient, int64_t count,
-           float gradient_scale, AdamStep step) {
+           float gradient_scale, AdamFactors step) {
   for_each_vector(count, [=](auto at) HWY_ATTR {
     const Vector slope = at.load(gradient) * splat(gradient_scale);
     const Vector mean = hn::MulAdd(at.load(first), splat(step.beta1), slope * splat(step.rest1));
@@ -234,7 +234,7 @@ double sum_of_squares(const float* values, int64_t count) {
 
 HWY_EXPORT(adamw);
 void adamw(float* values, float* first, float* second, const float* gradient, int64_t count,
-           float gradient_scale, const AdamStep& step) {
+           float gradient_scale, const AdamFactors& step) {
   HWY_DYNAMIC_DISPATCH(adamw)(values, first, second, gradient, count, gradient_scale, step);
 }
 

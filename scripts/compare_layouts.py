@@ -1,0 +1,94 @@
+"""Compares every gradient on a device, under several layouts, with one CPU rank's in fp32.
+
+The test suite ties that reference to transformers.
+"""
+
+import argparse
+import itertools
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+TOLERANCES = {"fp32": 1e-4, "bf16": 0.05}
+LAYOUTS = [
+    "--tp 1",
+    "--tp 2",
+    "--pp 3 --schedule gpipe",
+    "--dp 2 --kernels portable",
+    "--tp 2 --pp 2 --dp 2",
+]
+AWKWARD = {
+    "hidden_size": 72,
+    "num_attention_heads": 9,
+    "num_hidden_layers": 2,
+    "vocab_size": 1009,
+    "initializer_range": 0.1,
+}
+GROUPED = {"num_key_value_heads": 3, "intermediate_size": 101}
+MODELS = {
+    "gpt2": {},
+    "mistral": GROUPED | {"head_dim": 64, "sliding_window": 20},
+    "qwen3": GROUPED | {"head_dim": 12, "tie_word_embeddings": True},
+}
+
+
+def gradients(config: Path, flags: str) -> Path:
+    path = config.with_name(f"{config.stem} {flags}.safetensors")
+    words = [
+        "--model",
+        str(config),
+        "--save-gradients",
+        str(path),
+        "--threads",
+        "1",
+        *flags.split(),
+    ]
+    result = subprocess.run(
+        ["shardwright", "verify", *words], capture_output=True, text=True, timeout=120
+    )
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr)
+    return path
+
+
+def check(config: Path, reference: Path, device: str, precision: str, layout: str) -> bool:
+    name = f"{config.stem} {precision} {layout}"
+    try:
+        actual = load_file(gradients(config, f"--device {device} --precision {precision} {layout}"))
+    except (RuntimeError, subprocess.TimeoutExpired) as failure:
+        print(f"FAILED {name}: {failure}")
+        return False
+    error, tensor = max(
+        (float(((actual[key] - expected).norm() / expected.norm()).nan_to_num(math.inf)), key)
+        for key, expected in load_file(reference).items()
+    )
+    passed = error < TOLERANCES[precision]
+    print(f"{'ok' if passed else 'FAILED'} {name}: {error:.1e} in {tensor}")
+    return passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
+    device = parser.parse_args().device
+    at_once = max(1, len(os.sched_getaffinity(0)) // 4)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(at_once) as pool:
+        checks = []
+        for family, fields in MODELS.items():
+            config = Path(folder) / f"{family}.json"
+            config.write_text(json.dumps({"model_type": family} | AWKWARD | fields))
+            reference = gradients(config, "--device cpu")
+            for precision, layout in itertools.product(TOLERANCES, LAYOUTS):
+                checks.append(pool.submit(check, config, reference, device, precision, layout))
+        sys.exit(0 if all(each.result() for each in checks) else 1)
+
+
+if __name__ == "__main__":
+    main()

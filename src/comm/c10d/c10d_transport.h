@@ -1,0 +1,25 @@
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/util/intrusive_ptr.h>
+
+#include <functional>
+
+#include "comm/transport.h"
+
+namespace c10d {
+class Backend;
+}
+
+namespace shardwright {
+
+/// Makes the back end of one group, given a store of that group's own.
+using BackendMaker = std::function<c10::intrusive_ptr<c10d::Backend>(
+    const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& members, int index)>;
+
+/// Groups over a c10d back end, for tensors on `device`. With NCCL each group works on its own
+/// stream, and waiting orders the computing stream after it without blocking the host.
+std::unique_ptr<Transport> make_c10d_transport(Rendezvous& rendezvous, c10::Device device,
+                                               BackendMaker make_backend);
+
+}  // namespace shardwright

@@ -1,0 +1,48 @@
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
+#include <cstdlib>
+
+#include "gpu/gpu.h"
+
+namespace shardwright {
+
+bool built_with_cuda() { return true; }
+
+int count_gpus() { return c10::cuda::device_count(); }
+
+Gpu describe_gpu(int index) {
+  const cudaDeviceProp& properties = *at::cuda::getDeviceProperties(index);
+  return {properties.name, std::string(properties.uuid.bytes, sizeof properties.uuid.bytes),
+          properties.major};
+}
+
+void use_gpu(int index) {
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  c10::cuda::set_device(index);
+}
+
+int64_t peak_gpu_bytes(int index) {
+  constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+  return c10::cuda::CUDACachingAllocator::getDeviceStats(index).allocated_bytes[kAllPools].peak;
+}
+
+void forbid_waiting_for_gpu(bool forbid) {
+  using Mode = c10::cuda::SyncDebugMode;
+  c10::cuda::warning_state().set_sync_debug_mode(forbid ? Mode::L_ERROR : Mode::L_DISABLED);
+}
+
+c10::intrusive_ptr<c10d::Backend> make_nccl_backend(const c10::intrusive_ptr<c10d::Store>& store,
+                                                    int index, int size) {
+  // Ranks share a machine, so NCCL need listen nowhere else. It reads its other settings itself.
+  setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/0);
+  auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+  // A rank may rightly wait long for a slow peer, and the launcher ends the job if one dies.
+  options->timeout = std::chrono::hours(24);
+  return c10::make_intrusive<c10d::ProcessGroupNCCL>(store, index, size, options);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <c10/util/intrusive_ptr.h>
+
+#include <cstdint>
+#include <string>
+
+namespace c10d {
+class Backend;
+class Store;
+}  // namespace c10d
+
+// All that needs CUDA's own headers. A build links cuda.cpp or absent.cpp, so callers have no
+// conditions; everything else reaches a GPU through ATen, and compiles in every build.
+//
+// These start the CUDA driver, which does not survive a fork: call them only in a rank.
+namespace shardwright {
+
+struct Gpu {
+  std::string name;
+  std::string identity;  ///< Unique among all GPUs.
+  int generation = 0;    ///< The major number of its compute capability.
+};
+
+/// Safe to call anywhere.
+bool built_with_cuda();
+
+int count_gpus();
+Gpu describe_gpu(int index);
+/// Makes it this process's GPU.
+void use_gpu(int index);
+int64_t peak_gpu_bytes(int index);
+/// While on, any ATen call that makes the host wait for the GPU throws.
+void forbid_waiting_for_gpu(bool forbid);
+
+c10::intrusive_ptr<c10d::Backend> make_nccl_backend(const c10::intrusive_ptr<c10d::Store>& store,
+                                                    int index, int size);
+
+}  // namespace shardwright

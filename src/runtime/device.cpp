@@ -1,0 +1,57 @@
+#include "runtime/device.h"
+
+#include <sys/resource.h>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "comm/c10d/c10d_transport.h"
+#include "gpu/gpu.h"
+#include "ops/cpu/set_up.h"
+
+namespace shardwright {
+namespace {
+
+std::unique_ptr<Kernels> choose_kernels(const Job& job) {
+  if (job.tuned_kernels && job.gpus.count > 0) return make_cuda_kernels();
+  auto kernels = job.tuned_kernels ? make_cpu_kernels() : std::make_unique<Kernels>();
+  return job.precision == Precision::fp32 ? std::move(kernels) : widen(std::move(kernels));
+}
+
+}  // namespace
+
+RankDevice::RankDevice(const Job& job, int rank)
+    : job_(job),
+      options_(c10::dtype(job.precision == Precision::bf16 ? at::kBFloat16 : at::kFloat)),
+      kernels_(choose_kernels(job)) {
+  set_up_cpu(job.threads);
+  if (job.gpus.count == 0) return;
+  const auto index = static_cast<c10::DeviceIndex>(rank % job.gpus.count);
+  use_gpu(index);
+  options_ = options_.device(at::kCUDA, index);
+}
+
+Connection RankDevice::connection() const {
+  Connection connection{.through_host = job_.shares_gpus(), .strict = job_.strict_transport};
+  // NCCL refuses two ranks on one GPU, so those keep the CPU's transport.
+  if (options_.device().is_cpu() || job_.shares_gpus()) return connection;
+  connection.make_transport = [device = options_.device()](Rendezvous& rendezvous) {
+    return make_c10d_transport(
+        rendezvous, device, [](const auto& store, const auto& members, int index) {
+          return make_nccl_backend(store, index, static_cast<int>(members.size()));
+        });
+  };
+  return connection;
+}
+
+void RankDevice::check_is_own(Generation& generation) const {
+  if (options_.device().is_cpu() || job_.shares_gpus()) return;
+  generation.require_distinct("GPU", describe_gpu(options_.device().index()).identity);
+}
+
+int64_t RankDevice::peak_bytes() const {
+  if (!options_.device().is_cpu()) return peak_gpu_bytes(options_.device().index());
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+}  // namespace shardwright

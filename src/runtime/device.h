@@ -1,0 +1,35 @@
+#pragma once
+
+#include <c10/core/TensorOptions.h>
+
+#include <memory>
+
+#include "comm/generation.h"
+#include "ops/kernels.h"
+#include "runtime/job.h"
+
+namespace shardwright {
+
+/// Everything in which a rank on a GPU differs from one on a CPU.
+class RankDevice {
+ public:
+  /// Takes this rank's cores or GPU. Call it once in a process, before the first tensor.
+  RankDevice(const Job& job, int rank);
+
+  /// The device and type of activations, and of the weights that ops read.
+  c10::TensorOptions options() const { return options_; }
+  const Kernels& kernels() const { return *kernels_; }
+  Connection connection() const;
+
+  /// Throws Failure if two ranks that should each have a GPU have the same one.
+  void check_is_own(Generation& generation) const;
+  /// The most that tensors have taken of the GPU; on a CPU, the process's peak resident size.
+  int64_t peak_bytes() const;
+
+ private:
+  const Job& job_;
+  c10::TensorOptions options_;
+  std::unique_ptr<Kernels> kernels_;
+};
+
+}  // namespace shardwright

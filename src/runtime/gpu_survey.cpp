@@ -1,0 +1,72 @@
+#include "runtime/gpu_survey.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/error.h"
+#include "gpu/gpu.h"
+#include "launch/local_ranks.h"
+
+namespace shardwright {
+
+GpuSurvey survey_gpus() {
+  if (!built_with_cuda()) return {};
+  const auto reports = run_ranks(1, 1, [](const RankSeat&) -> std::string {
+    const int count = count_gpus();
+    if (count == 0) return "0";
+    int oldest = describe_gpu(0).generation;
+    for (int index = 1; index < count; ++index)
+      oldest = std::min(oldest, describe_gpu(index).generation);
+    return fmt::format("{} {} {}", count, oldest, describe_gpu(0).name);
+  });
+  GpuSurvey survey;
+  std::istringstream report(reports.front());
+  std::getline(report >> survey.count >> survey.oldest_generation >> std::ws, survey.name);
+  return survey;
+}
+
+GpuSurvey choose_gpus(const DeviceRequest& request, const GpuSurvey& found, bool has_cuda) {
+  if (request.device == "cpu" || (request.device == "auto" && found.count == 0)) return {};
+  if (!has_cuda) {
+    throw InputError(
+        "--device cuda: this build has no CUDA; make one with ./dev build cuda, or use --device "
+        "cpu");
+  }
+  if (found.count == 0) {
+    throw InputError(
+        "--device cuda: no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use "
+        "--device cpu");
+  }
+  if (found.oldest_generation < 8) {
+    throw InputError(
+        "a GPU here is older than the A100 (compute capability 8.0); leave it out with "
+        "CUDA_VISIBLE_DEVICES, or use --device cpu");
+  }
+  if (request.ranks > found.count && !request.may_share) {
+    throw InputError(
+        "the layout needs {} GPUs, one a rank, but this machine has {}; lower --tp, --pp or --dp, "
+        "or pass --share-gpus",
+        request.ranks, found.count);
+  }
+  return found;
+}
+
+std::optional<double> peak_bf16_tflops(const std::string& gpu_name) {
+  // A name that holds another comes before it.
+  for (const auto& [part, tflops] : {std::pair{"GB200", 2500.0},
+                                     {"B200", 2250.0},
+                                     {"H100 PCIe", 756.0},
+                                     {"H100 NVL", 835.0},
+                                     {"H200 NVL", 835.0},
+                                     {"H100", 989.0},
+                                     {"H200", 989.0},
+                                     {"A100-", 312.0},
+                                     {"A100 ", 312.0},
+                                     {"L40S", 362.0},
+                                     {"GeForce RTX 4090", 165.0}}) {
+    if (gpu_name.find(part) != std::string::npos) return tflops;
+  }
+  return std::nullopt;
+}
+
+}  // namespace shardwright
