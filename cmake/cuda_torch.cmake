@@ -44,3 +44,5 @@ target_link_options(torch INTERFACE -Wl,--allow-shlib-undefined)
 add_library(fmt::fmt INTERFACE IMPORTED)
 target_include_directories(fmt::fmt INTERFACE ${SHARDWRIGHT_TORCH}/include)
 target_compile_definitions(fmt::fmt INTERFACE FMT_HEADER_ONLY)
+# With fmt inlined, GCC loses track of which alternative a std::variant holds, and warns falsely.
+target_compile_options(fmt::fmt INTERFACE -Wno-maybe-uninitialized)

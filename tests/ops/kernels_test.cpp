@@ -95,7 +95,7 @@ TEST_P(KernelForms, MatrixProduct) {
     return transposed ? random({columns, rows}).t() : random({rows, columns});
   };
   const TiledProduct tiled;
-  const Kernels& kernels = GetParam().instructions != 0 ? tiled : *subject;
+  const Kernels& kernels = *(GetParam().instructions != 0 ? &tiled : subject.get());
   for (const auto& [rows, columns, depth] : {std::array<int64_t, 3>{1, 1, 1},
                                              {197, 389, 263},
                                              {7, 19, 2101},
