@@ -56,14 +56,13 @@ Tensor attend(const Kernels& kernels, const Tensor& qkv, const AttentionForm& fo
 }  // namespace
 
 Unit make_unit(const AttentionSpec& spec) {
-  const auto branch = [spec](const Context& context, const Tensor& input) {
+  const auto rest = [spec](const Context& context, Tensor qkv) {
     const AttentionForm form = local_form(context, spec);
-    Tensor qkv = add_bias(context, project(context, input, spec.qkv.weight), spec.qkv.bias);
     if (spec.query_norm) qkv = normalize_heads(context, qkv, spec, form);
     if (spec.rotary) qkv = rotate(context, qkv, *spec.rotary, form.heads() + form.kv_heads());
     return project(context, attend(context.kernels, qkv, form), spec.output.weight);
   };
-  return residual_unit(spec.norm, branch, spec.output.bias);
+  return residual_unit(spec.norm, spec.qkv, rest, spec.output.bias);
 }
 
 }  // namespace shardwright

@@ -4,6 +4,20 @@ namespace shardwright {
 
 using at::Tensor;
 
+namespace {
+
+// What `normalize` computes, as a function to call outside autograd.
+std::function<Tensor()> norm_of(const Context& context, const Tensor& rows, const NormSpec& norm) {
+  return [&kernels = context.kernels, &weights = context.weights, rows, norm] {
+    const auto vector = [&](WeightId id) { return weights.at(id).values().view(-1); };
+    Tensor scaled = kernels.normalize(rows, vector(norm.scale), {norm.epsilon, norm.centred});
+    if (norm.shift) scaled.add_(vector(*norm.shift));
+    return scaled;
+  };
+}
+
+}  // namespace
+
 Tensor project(const Context& context, const Tensor& input, WeightId weight,
                std::function<Tensor()> remake_input) {
   const Kernels& kernels = context.kernels;
@@ -42,15 +56,19 @@ Tensor normalize(const Context& context, const Tensor& input, const NormSpec& no
   return add_bias(context, scaled, norm.shift);
 }
 
-Unit residual_unit(const NormSpec& norm,
-                   std::function<Tensor(const Context&, const Tensor&)> branch,
+Unit residual_unit(const NormSpec& norm, const LinearSpec& first,
+                   std::function<Tensor(const Context&, const Tensor&)> rest,
                    std::optional<WeightId> output_bias) {
   // The hidden state rides along as the first tensor; exchanges touch only the last.
   const auto enter = [norm](const Context& context, const Tensors& in) {
     return Tensors{in[0], normalize(context, in[0], norm)};
   };
-  const auto work = [branch = std::move(branch)](const Context& context, const Tensors& in) {
-    return Tensors{in[0], branch(context, in[1])};
+  const auto work = [norm, first, rest = std::move(rest)](const Context& context,
+                                                          const Tensors& in) {
+    // The norm keeps its input for its own backward, so its output is made again rather than kept.
+    const Tensor projected =
+        project(context, in[1], first.weight, norm_of(context, in[0].detach(), norm));
+    return Tensors{in[0], rest(context, add_bias(context, projected, first.bias))};
   };
   const auto join = [output_bias](const Context& context, const Tensors& in) {
     return Tensors{in[0].add(add_bias(context, in[1], output_bias))};

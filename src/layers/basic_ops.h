@@ -15,12 +15,11 @@ at::Tensor add_bias(const Context& context, const at::Tensor& input, std::option
 
 at::Tensor normalize(const Context& context, const at::Tensor& input, const NormSpec& norm);
 
-/// `hidden + branch(norm(hidden))`, split as Megatron-LM splits it. `branch` starts with a
-/// column-parallel projection and ends with a row-parallel one, so it returns a partial sum, and
-/// the unit costs one all-reduce in each direction. The last projection's bias is added after the
-/// sum.
-Unit residual_unit(const NormSpec& norm,
-                   std::function<at::Tensor(const Context&, const at::Tensor&)> branch,
+/// `hidden + rest(first(norm(hidden)))`, split as Megatron-LM splits it. `first` is column-parallel
+/// and `rest` ends with a row-parallel projection, so it returns a partial sum, and the unit costs
+/// one all-reduce in each direction. That last projection's bias is added after the sum.
+Unit residual_unit(const NormSpec& norm, const LinearSpec& first,
+                   std::function<at::Tensor(const Context&, const at::Tensor&)> rest,
                    std::optional<WeightId> output_bias);
 
 }  // namespace shardwright

@@ -5,10 +5,9 @@ namespace shardwright {
 using at::Tensor;
 
 Unit make_unit(const MlpSpec& spec) {
-  const auto branch = [spec](const Context& context, const Tensor& input) {
+  const auto rest = [spec](const Context& context, const Tensor& up) {
     const Kernels& kernels = context.kernels;
     const bool gated = spec.activation == Activation::swiglu;
-    const Tensor up = add_bias(context, project(context, input, spec.up.weight), spec.up.bias);
     const Tensor saved = up.detach();
     const auto activate = [&kernels, gated, saved] {
       return gated ? kernels.swiglu(saved) : kernels.gelu(saved);
@@ -21,7 +20,7 @@ Unit make_unit(const MlpSpec& spec) {
     // The activation is wide and cheap, so backward makes it again rather than keeping it.
     return project(context, activated, spec.down.weight, activate);
   };
-  return residual_unit(spec.norm, branch, spec.down.bias);
+  return residual_unit(spec.norm, spec.up, rest, spec.down.bias);
 }
 
 }  // namespace shardwright
