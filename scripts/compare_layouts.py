@@ -16,7 +16,8 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-TOLERANCES = {"fp32": 1e-4, "bf16": 0.05}
+FP32_TOLERANCE = 1e-4
+BF16_ALLOWANCE = 2  # Times the error of one CPU rank in bf16.
 LAYOUTS = [
     "--tp 1",
     "--tp 2",
@@ -58,19 +59,23 @@ def gradients(config: Path, flags: str) -> Path:
     return path
 
 
-def check(config: Path, reference: Path, device: str, precision: str, layout: str) -> bool:
-    name = f"{config.stem} {precision} {layout}"
+def worst_error(actual: Path, reference: Path) -> tuple[float, str]:
+    tensors = load_file(actual)
+    return max(
+        (float(((tensors[key] - expected).norm() / expected.norm()).nan_to_num(math.inf)), key)
+        for key, expected in load_file(reference).items()
+    )
+
+
+def check(config: Path, reference: Path, flags: str, tolerance: float) -> bool:
+    name = f"{config.stem} {flags}"
     try:
-        actual = load_file(gradients(config, f"--device {device} --precision {precision} {layout}"))
+        error, tensor = worst_error(gradients(config, flags), reference)
     except (RuntimeError, subprocess.TimeoutExpired) as failure:
         print(f"FAILED {name}: {failure}")
         return False
-    error, tensor = max(
-        (float(((actual[key] - expected).norm() / expected.norm()).nan_to_num(math.inf)), key)
-        for key, expected in load_file(reference).items()
-    )
-    passed = error < TOLERANCES[precision]
-    print(f"{'ok' if passed else 'FAILED'} {name}: {error:.1e} in {tensor}")
+    passed = error < tolerance
+    print(f"{'ok' if passed else 'FAILED'} {name}: {error:.1e} of {tolerance:.1e} in {tensor}")
     return passed
 
 
@@ -85,8 +90,14 @@ def main() -> None:
             config = Path(folder) / f"{family}.json"
             config.write_text(json.dumps({"model_type": family} | AWKWARD | fields))
             reference = gradients(config, "--device cpu")
-            for precision, layout in itertools.product(TOLERANCES, LAYOUTS):
-                checks.append(pool.submit(check, config, reference, device, precision, layout))
+            rounded = gradients(config, "--device cpu --precision bf16")
+            tolerances = {
+                "fp32": FP32_TOLERANCE,
+                "bf16": BF16_ALLOWANCE * worst_error(rounded, reference)[0],
+            }
+            for precision, layout in itertools.product(tolerances, LAYOUTS):
+                flags = f"--device {device} --precision {precision} {layout}"
+                checks.append(pool.submit(check, config, reference, flags, tolerances[precision]))
         sys.exit(0 if all(each.result() for each in checks) else 1)
 
 

@@ -12,7 +12,7 @@ int eval_command(std::span<const std::string> arguments) {
   Flags flags("eval", "Measures the mean loss over the tokens that training would train.",
               "shardwright eval --model tuned --data held-out.jsonl");
   JobFlags given;
-  given.add_to(flags);
+  given.add_job_flags(flags);
   if (!flags.parse(arguments)) return 0;
   flags.require("--model");
   flags.require("--data");

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kMostLocalRanks = 256;
 
 template <typename Load>
-auto once(Load load) {
+auto once(const Load& load) {
   return [load, value = std::make_shared<std::optional<decltype(load())>>()] {
     if (!*value) *value = load();
     return **value;
@@ -60,7 +60,7 @@ std::string describe_device(const Job& job) {
 
 }  // namespace
 
-void ModelFlags::add_to(Flags& flags) {
+void ModelFlags::add_model_flags(Flags& flags) {
   flags.section("Model");
   flags.add("--model", model, "A Hugging Face folder, a Hub id, or a config.json (random weights)");
   flags.add("--chat-template", chat_template, "A Jinja file to use in place of the model's own");
@@ -79,8 +79,8 @@ TextTools ModelFlags::text_tools(const std::filesystem::path& folder) const {
   return {tokenizer, load_template};
 }
 
-void JobFlags::add_to(Flags& flags) {
-  ModelFlags::add_to(flags);
+void JobFlags::add_job_flags(Flags& flags) {
+  add_model_flags(flags);
   flags.section("Layout (changes speed and memory, never the result)");
   const Bounds ranks{1, kMostLocalRanks};
   flags.add("--tp,--tensor-model-parallel-size", tensor, ranks, "Ranks that split each layer");

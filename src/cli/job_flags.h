@@ -16,7 +16,7 @@ struct ModelFlags {
   std::optional<std::string> model;
   std::optional<std::string> chat_template;
 
-  void add_to(Flags& flags);
+  void add_model_flags(Flags& flags);
   /// Loads nothing until asked, and each thing once.
   TextTools text_tools(const std::filesystem::path& folder) const;
 };
@@ -40,7 +40,7 @@ struct JobFlags : ModelFlags {
   std::string precision = "auto";
   std::string kernels = "tuned";
 
-  void add_to(Flags& flags);
+  void add_job_flags(Flags& flags);
 
   /// Opens the model and checks the layout. Without `--seq-len`, sequences have `usual_length`
   /// tokens, or the model's context if that is shorter.

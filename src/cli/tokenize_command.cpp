@@ -16,7 +16,7 @@ int tokenize_command(std::span<const std::string> arguments) {
   std::optional<std::string> out;
   bool no_special_tokens = false;
   bool overwrite = false;
-  given.add_to(flags);
+  given.add_model_flags(flags);
   flags.section("Text");
   flags.add("--text", text, "The text to tokenize");
   flags.add("--no-special-tokens", no_special_tokens, "Add none to --text, such as a leading BOS");

@@ -27,7 +27,7 @@ struct TrainFlags : JobFlags {
   bool no_shuffle = false;
 
   void add_to(Flags& flags) {
-    JobFlags::add_to(flags);
+    add_job_flags(flags);
     flags.add("--no-shuffle", no_shuffle, "Take the samples in their order in the files");
     flags.add("--eval-data", eval_data, "Files to measure validation loss on");
     flags.add("--eval-split", eval_split, {0, 0.9}, "Or the share of --data to hold out for that");

@@ -15,7 +15,8 @@ namespace {
 
 constexpr int64_t kUsualLength = 64;
 constexpr double kFp32Tolerance = 1e-4;
-constexpr double kBf16Tolerance = 0.05;
+// How far bf16 strays from fp32 depends on the model, so a layout is held to one rank's own error.
+constexpr double kBf16Allowance = 2;
 
 // Awkward on purpose: samples differ in length, hold two documents, and mask a varying prefix.
 Sample random_sample(const Job& job, int64_t index) {
@@ -48,12 +49,24 @@ std::vector<Sample> choose_samples(const JobFlags& given, const Job& job) {
   return samples;
 }
 
-Job on_one_rank(Job job) {
+Job on_one_rank(Job job, Precision precision) {
   job.layout = make_layout(job.source.spec, {}, job.layout.schedule, job.sequence_length);
   job.threads = default_threads(1);
   job.strict_transport = false;
-  job.precision = Precision::fp32;
+  job.precision = precision;
   return job;
+}
+
+struct Worst {
+  double error = 0;
+  std::string tensor;
+};
+
+Worst worst_error(const ModelSpec& model, const TensorFiles& actual, const TensorFiles& expected) {
+  std::vector<double> errors(actual.size());
+  std::ranges::transform(actual, expected, errors.begin(), relative_error);
+  const auto worst = std::ranges::max_element(errors);
+  return {*worst, model.tensors[worst - errors.begin()].name};
 }
 
 Report describe_traffic(const GradientRun& run) {
@@ -76,10 +89,10 @@ int verify_command(std::span<const std::string> arguments) {
   double tolerance = kFp32Tolerance;
   bool strict = false;
   std::optional<std::string> save;
-  given.add_to(flags);
+  given.add_job_flags(flags);
   flags.section("Checking");
   flags.add("--tolerance", tolerance, {0, 1},
-            "Exit with 1 if a tensor's relative error is larger (0.05 in bf16)");
+            "Exit with 1 if a tensor's relative error is larger (in bf16: twice one rank's)");
   flags.add("--strict-transport", strict,
             "Block on every message, and poison results until awaited");
   flags.add("--save-gradients", save, "Keep the layout's gradients in this new safetensors file");
@@ -92,31 +105,34 @@ int verify_command(std::span<const std::string> arguments) {
   given.share_gpus = true;  // So that any layout can be checked on one card.
   Job job = given.data.empty() ? given.make_job(kUsualLength) : given.make_job();
   job.strict_transport = strict;
-  if (job.precision == Precision::bf16 && !flags.given("--tolerance")) tolerance = kBf16Tolerance;
   const ModelSpec& model = job.source.spec;
   const std::vector<Sample> samples = choose_samples(given, job);
   announce(job);
   const TensorFiles expected = scratch_tensors(model);
   const TensorFiles actual = scratch_tensors(model);
-  const GradientRun reference = write_gradients(on_one_rank(job), samples, expected);
+  const GradientRun reference =
+      write_gradients(on_one_rank(job, Precision::fp32), samples, expected);
+  if (job.precision == Precision::bf16 && !flags.given("--tolerance")) {
+    write_gradients(on_one_rank(job, Precision::bf16), samples, actual);
+    const double alone = worst_error(model, actual, expected).error;
+    if (std::isfinite(alone)) tolerance = kBf16Allowance * alone;
+  }
   const GradientRun run = write_gradients(job, samples, actual);
   if (save) write_file_atomically(*save, MappedFile(*actual.front().file).bytes());
 
-  std::vector<double> errors(actual.size());
-  std::ranges::transform(actual, expected, errors.begin(), relative_error);
-  const auto worst = std::ranges::max_element(errors);
-  const std::string& name = model.tensors[worst - errors.begin()].name;
+  const auto [worst, name] = worst_error(model, actual, expected);
   Report()
-      .add("worst_relative_error", *worst)
+      .add("worst_relative_error", worst)
       .add("tensor", name)
+      .add("tolerance", tolerance)
       .add("loss", run.loss)
       .add("one_rank_loss", reference.loss)
       .add("grad_norm", run.gradient_norm)
       .add("one_rank_grad_norm", reference.gradient_norm)
       .add("traffic", describe_traffic(run))
       .print(flags.json());
-  if (*worst <= tolerance) return 0;
-  log_info("error: the gradient of {} is off by {:.3g}, over --tolerance {}", name, *worst,
+  if (worst <= tolerance) return 0;
+  log_info("error: the gradient of {} is off by {:.3g}, over --tolerance {}", name, worst,
            tolerance);
   return 1;
 }

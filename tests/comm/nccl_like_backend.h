@@ -37,7 +37,7 @@ class NcclLikeBackend : public c10d::Backend {
   }
   WorkPointer allgather(std::vector<Tensors>& outputs, Tensors& inputs,
                         const c10d::AllgatherOptions& /*options*/) override {
-    const Tensors parts = outputs.at(0);
+    const Tensors& parts = outputs.at(0);
     const at::Tensor whole = at::cat(parts);
     return work(group_->all_gather(whole, inputs.at(0), counts_of(parts)), [parts, whole] {
       const Tensors results = whole.split_with_sizes(counts_of(parts));

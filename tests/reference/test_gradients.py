@@ -5,6 +5,7 @@ import itertools
 import json
 
 import pytest
+import torch
 from models import (
     FAMILIES,
     VARIANTS,
@@ -18,7 +19,7 @@ from models import (
 from safetensors.torch import load_file, save_file
 
 TOLERANCE = 1e-4
-BF16_TOLERANCE = 0.05
+BF16_ALLOWANCE = 1.5  # Times the error of PyTorch's own bf16 on the same model and samples.
 LAYOUTS = [
     (tp, pp, dp) for tp, pp, dp in itertools.product(range(1, 9), repeat=3) if tp * pp * dp <= 8
 ]
@@ -32,6 +33,16 @@ class Reference:
         self.loss = loss.item()
         self.gradients = {name: weight.grad for name, weight in model.named_parameters()}
         self.flags = {"model": folder, "data": data, "seq_len": length, "global_batch": samples}
+        self.model, self.tokens = model, tokens
+
+    @functools.cached_property
+    def autocast_error(self):
+        self.model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = loss_of(self.model, self.tokens)
+        loss.backward()
+        weights = self.model.named_parameters()
+        return max(relative_error(weight.grad, self.gradients[name]) for name, weight in weights)
 
     def check(self, scratch, tolerance=TOLERANCE, **flags):
         path = scratch / "gradients.safetensors"
@@ -82,7 +93,8 @@ def test_every_layout_in_bf16(reference, tmp_path, turn, layout):
     family = list(FAMILIES)[turn % len(FAMILIES)]
     flags = dict(zip(("tp", "pp", "dp"), layout, strict=True))
     flags["kernels"] = ["tuned", "portable"][turn % 2]
-    worst = reference(family).check(tmp_path, BF16_TOLERANCE, precision="bf16", **flags)
+    tolerance = BF16_ALLOWANCE * reference(family).autocast_error
+    worst = reference(family).check(tmp_path, tolerance, precision="bf16", **flags)
     assert worst > 10 * TOLERANCE  # It really did round.
 
 

@@ -119,6 +119,7 @@ ucc_oob_coll_t UccContext::exchange_among(const std::string& name, const std::ve
 
 ucc_team_h UccContext::start_team(const std::string& name, const std::vector<int>& members,
                                   int index) {
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): UCC reads only what is masked.
   ucc_team_params_t params{};
   params.mask = UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE | UCC_TEAM_PARAM_FIELD_OOB;
   params.ep = index;
@@ -157,6 +158,7 @@ void UccRequest::widen() {
 
 ucc_coll_args_t UccRequest::arguments() {
   auto& [kind, input, output, input_counts, output_counts, root] = collective_;
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): every case sets the kind.
   ucc_coll_args_t args{};
   args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
   args.flags = UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
