@@ -30,6 +30,7 @@ dependencies:
   - jinja2
   - pip
   - pytest
+  - pytest-xdist
   # Lint
   - clang-format=22
   - clang-tools=22

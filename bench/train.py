@@ -6,17 +6,10 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from peers.turns import Contender, Workload, run, take_turns, write_tokens
+from peers.turns import REUSE_MEMORY, Contender, Workload, run, take_turns, write_tokens
 
 HERE = Path(__file__).parent
 BATCH, SEQUENCE_LENGTH, RANKS = 4, 512, 2
-
-# With glibc's defaults PyTorch maps every large tensor afresh. These make it reuse its memory, in
-# huge pages: the best that it can do without another allocator.
-REUSE_MEMORY = {
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=64000000000"
-    ":glibc.malloc.hugetlb=1"
-}
 
 
 def all_contenders() -> list[Contender]:

@@ -23,7 +23,8 @@ LAYOUTS = [
     "--tp 2",
     "--pp 3 --schedule gpipe",
     "--dp 2 --kernels portable",
-    "--tp 2 --pp 2 --dp 2",
+    "--tp 2 --pp 2 --schedule dualpipe --recompute selective",
+    "--tp 2 --pp 2 --dp 2 --schedule zb-v --sp --zero 3 --recompute full",
 ]
 AWKWARD = {
     "hidden_size": 72,
@@ -47,6 +48,8 @@ def gradients(config: Path, flags: str) -> Path:
         str(config),
         "--save-gradients",
         str(path),
+        "--dropout",
+        "0.1",
         "--threads",
         "1",
         *flags.split(),

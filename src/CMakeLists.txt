@@ -4,8 +4,8 @@ shardwright_folder(files shardwright::base nlohmann_json::nlohmann_json curl cry
 shardwright_folder(text shardwright::files pcre2 utf8proc)
 shardwright_folder(data shardwright::text)
 shardwright_folder(model shardwright::files)
-shardwright_folder(layout shardwright::model)
 shardwright_folder(schedule shardwright::base)
+shardwright_folder(layout shardwright::model shardwright::schedule)
 shardwright_folder(launch shardwright::files)
 
 if(NOT SHARDWRIGHT_ENGINE)
@@ -21,9 +21,8 @@ target_link_libraries(shardwright_gpu PUBLIC shardwright::base torch)
 
 shardwright_folder(comm shardwright::launch torch ucc ucx)
 shardwright_folder(ops shardwright::base torch hwy OpenMP::OpenMP_CXX)
-shardwright_folder(layers shardwright::ops shardwright::comm shardwright::model shardwright::data)
-shardwright_folder(runtime shardwright::layers shardwright::layout shardwright::schedule
-                   shardwright_gpu)
+shardwright_folder(layers shardwright::ops shardwright::comm shardwright::layout shardwright::data)
+shardwright_folder(runtime shardwright::layers shardwright_gpu)
 shardwright_folder(train shardwright::runtime)
 
 # The kernels keep vectors in arrays, which SVE's have no size for. The x86 sets left out are slow to

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor.parallel import (
     ColwiseParallel,
@@ -22,6 +23,8 @@ from torch.distributed.tensor.parallel import (
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 from transformers import AutoConfig, AutoModelForCausalLM
+
+from peers.pytorch_pipeline import split_stages
 
 
 def split_tensors(model: Any, ranks: int) -> None:
@@ -37,18 +40,24 @@ def split_tensors(model: Any, ranks: int) -> None:
     parallelize_module(model, init_device_mesh("cpu", (ranks,)), plan)
 
 
-def make_step(arguments: argparse.Namespace, vocabulary: int, model: Any) -> Callable[[], None]:
+def shard_layers(model: Any, ranks: int) -> None:
+    """FSDP2 by layer. As at ZeRO's third stage, a layer's weights are let go after its forward."""
+    mesh = init_device_mesh("cpu", (ranks,))
+    for module in (model.model.embed_tokens, *model.model.layers):
+        fully_shard(module, mesh=mesh)
+    fully_shard(model, mesh=mesh)
+
+
+def split(arguments: argparse.Namespace, model: Any) -> tuple[Any, Callable[[Any], None]]:
+    """Returns what this rank trains, and a function that runs forward and backward on tokens."""
+    if arguments.parallel == "pipeline":
+        return split_stages(model, arguments.schedule, arguments.batch)
     if arguments.parallel == "tensor":
         split_tensors(model, arguments.ranks)
-    # The fused optimizer takes split and whole parameters in separate groups.
-    split = [weight for weight in model.parameters() if isinstance(weight, DTensor)]
-    whole = [weight for weight in model.parameters() if not isinstance(weight, DTensor)]
-    groups = [{"params": group} for group in (split, whole) if group]
-    optimizer = torch.optim.AdamW(groups, lr=1e-4, weight_decay=0, fused=True)
-    batch = arguments.batch
+    if arguments.parallel == "sharded":
+        shard_layers(model, arguments.ranks)
     if arguments.parallel == "data":
         model = DistributedDataParallel(model, gradient_as_bucket_view=True)
-        batch //= arguments.ranks
 
     def loss_of(tokens: Any) -> Any:
         with torch.autocast(arguments.device, torch.bfloat16, arguments.precision == "bf16"):
@@ -57,14 +66,31 @@ def make_step(arguments: argparse.Namespace, vocabulary: int, model: Any) -> Cal
 
     forward = torch.compile(loss_of) if arguments.compile else loss_of
 
-    def step() -> None:
-        shape = (batch, arguments.seq_len + 1)
+    def find_gradients(tokens: Any) -> None:
         with loss_parallel() if arguments.parallel == "tensor" else nullcontext():
-            forward(torch.randint(vocabulary, shape, device=arguments.device)).backward()
+            forward(tokens).backward()
+
+    return model, find_gradients
+
+
+def make_step(arguments: argparse.Namespace, vocabulary: int, model: Any) -> Callable[[], None]:
+    model, find_gradients = split(arguments, model)
+    # The fused optimizer takes split and whole parameters in separate groups.
+    parts = [weight for weight in model.parameters() if isinstance(weight, DTensor)]
+    whole = [weight for weight in model.parameters() if not isinstance(weight, DTensor)]
+    groups = [{"params": group} for group in (parts, whole) if group]
+    optimizer = torch.optim.AdamW(groups, lr=1e-4, weight_decay=0, fused=True)
+    replicas = arguments.ranks if arguments.parallel in ("data", "sharded") else 1
+    shape = (arguments.batch // replicas, arguments.seq_len + 1)
+
+    def step() -> None:
+        find_gradients(torch.randint(vocabulary, shape, device=arguments.device))
         optimizer.step()
         optimizer.zero_grad()
         if arguments.device == "cuda":
             torch.cuda.synchronize()
+        if arguments.parallel == "pipeline":
+            dist.barrier()  # A step ends when its last stage does.
 
     return step
 
@@ -77,7 +103,8 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
     parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
-    parser.add_argument("--parallel", choices=["data", "tensor"])
+    parser.add_argument("--parallel", choices=["data", "tensor", "pipeline", "sharded"])
+    parser.add_argument("--schedule", help="a pipeline schedule's class, without 'Schedule'")
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
 

@@ -11,7 +11,14 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-PEER = Path(__file__).parent / "pytorch_train.py"
+PEER = "peers.pytorch_train"
+
+# With glibc's defaults PyTorch maps every large tensor afresh. These make it reuse its memory, in
+# huge pages: the best that it can do without another allocator.
+REUSE_MEMORY = {
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=64000000000"
+    ":glibc.malloc.hugetlb=1"
+}
 
 
 @dataclass
@@ -20,12 +27,21 @@ class Contender:
     flags: list[str]
     ranks: int = 1
     environment: dict[str, str] = field(default_factory=dict)
-    step_seconds: list[float] = field(default_factory=list)
+    steps: list[dict[str, float]] = field(default_factory=list)  # Lines of metrics.jsonl.
     peak_bytes: list[int] = field(default_factory=list)
 
     @property
     def ours(self) -> bool:
         return self.name.startswith("shardwright")
+
+    @property
+    def step_seconds(self) -> list[float]:
+        return [step["step_seconds"] for step in self.steps]
+
+    def share_of_step(self, part: str) -> float:
+        return statistics.median(
+            step[f"{part}_seconds"] / step["step_seconds"] for step in self.steps
+        )
 
     def steps_per_second(self) -> float:
         return 1 / statistics.median(self.step_seconds)
@@ -57,16 +73,17 @@ def commands(contender: Contender, work: Workload, out: Path) -> list[list[str]]
         return [
             ["shardwright", "train", *inputs, f"--global-batch={work.batch}", "--clip=0", *flags]
         ]
-    peer = [sys.executable, str(PEER), "--config", str(work.config)]
+    peer = [sys.executable, "-m", PEER, "--config", str(work.config)]
     return [
         [*peer, f"--batch={work.batch}", f"--ranks={contender.ranks}", f"--rank={rank}", *flags]
         for rank in range(contender.ranks)
     ]
 
 
-def run(contender: Contender, work: Workload) -> tuple[list[float], int]:
-    """Returns each step's seconds, and the peak resident bytes of the largest process."""
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | contender.environment
+def run(contender: Contender, work: Workload) -> tuple[list[dict[str, float]], int]:
+    """Returns each step's metrics, and the peak resident bytes of the largest process."""
+    settings = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | settings | contender.environment
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         processes = [
             subprocess.Popen(command, env=environment, stdout=log, stderr=log)
@@ -82,7 +99,7 @@ def run(contender: Contender, work: Workload) -> tuple[list[float], int]:
                 log.seek(0)
                 sys.exit(f"{contender.name} failed:\n{log.read()}")
         lines = (Path(folder) / "metrics.jsonl").read_text().splitlines()
-    return [json.loads(line)["step_seconds"] for line in lines], peak
+    return [json.loads(line) for line in lines], peak
 
 
 def write_tokens(path: Path, count: int, vocabulary: int) -> Path:
@@ -96,8 +113,8 @@ def take_turns(contenders: list[Contender], work: Workload, rounds: int, warm_up
     """Adds to each contender's figures, leaving out the first `warm_up` steps of each run."""
     for index in range(rounds):
         for contender in contenders:
-            seconds, peak = run(contender, work)
-            contender.step_seconds += seconds[warm_up:]
+            steps, peak = run(contender, work)
+            contender.steps += steps[warm_up:]
             contender.peak_bytes.append(peak)
-            median = statistics.median(seconds[warm_up:])
+            median = statistics.median(step["step_seconds"] for step in steps[warm_up:])
             print(f"round {index + 1}, {contender.name}: {median:.3f} s a step", file=sys.stderr)

@@ -15,6 +15,9 @@ struct Range {
   bool empty() const { return end <= begin; }
   bool contains(int64_t value) const { return begin <= value && value < end; }
   bool contains(Range other) const { return begin <= other.begin && other.end <= end; }
+  Range within(Range other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
   Range shifted(int64_t offset) const { return {begin + offset, end + offset}; }
   auto operator<=>(const Range&) const = default;
 };

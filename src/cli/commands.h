@@ -13,5 +13,6 @@ Command train_command;
 Command eval_command;
 Command verify_command;
 Command tokenize_command;
+Command pipeline_command;
 
 }  // namespace shardwright

@@ -63,6 +63,24 @@ CLI::Option* add_number(CLI::App& app, const std::string& names, Target& value, 
       ->type_name(std::is_integral_v<Number> ? "N" : "X");
 }
 
+template <typename Number>
+void add_numbers(CLI::App& app, const std::string& names, std::vector<Number>& values,
+                 const std::string& form, Bounds bounds, const std::string& help) {
+  const auto store = [names, form, bounds, &values](const std::vector<std::string>& texts) {
+    if (std::ssize(texts) != std::ranges::count(form, ',') + 1) {
+      throw InputError("{} {}: give {}", names.substr(0, names.find(',')), fmt::join(texts, ","),
+                       form);
+    }
+    values.clear();
+    for (const std::string& text : texts)
+      values.push_back(parse_number<Number>(names, text, bounds));
+  };
+  app.add_option_function<std::vector<std::string>>(names, store, help)
+      ->type_name(form)
+      ->delimiter(',')
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
 }  // namespace
 
 Flags::Flags(const std::string& command, const std::string& description, const std::string& example)
@@ -124,6 +142,16 @@ void Flags::add(const std::string& names, double& value, Bounds bounds, const st
 void Flags::add(const std::string& names, std::optional<int64_t>& value, Bounds bounds,
                 const std::string& help) {
   add_number<int64_t>(*app_, names, value, bounds, help);
+}
+
+void Flags::add(const std::string& names, std::vector<double>& values, const std::string& form,
+                Bounds bounds, const std::string& help) {
+  add_numbers(*app_, names, values, form, bounds, help);
+}
+
+void Flags::add(const std::string& names, std::vector<int64_t>& values, const std::string& form,
+                Bounds bounds, const std::string& help) {
+  add_numbers(*app_, names, values, form, bounds, help);
 }
 
 bool Flags::parse(std::span<const std::string> arguments) {

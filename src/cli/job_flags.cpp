@@ -1,7 +1,5 @@
 #include "cli/job_flags.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -9,12 +7,9 @@
 #include "base/units.h"
 #include "gpu/gpu.h"
 #include "launch/cores.h"
-#include "schedule/schedules.h"
 
 namespace shardwright {
 namespace {
-
-constexpr int64_t kMostLocalRanks = 256;
 
 template <typename Load>
 auto once(const Load& load) {
@@ -22,14 +17,6 @@ auto once(const Load& load) {
     if (!*value) *value = load();
     return **value;
   };
-}
-
-Mesh checked_mesh(int64_t tensor, int64_t replicas, int64_t pipeline) {
-  if (tensor * replicas * pipeline > kMostLocalRanks) {
-    throw InputError("--tp {} --pp {} --dp {} makes {} ranks, but one machine can start at most {}",
-                     tensor, pipeline, replicas, tensor * replicas * pipeline, kMostLocalRanks);
-  }
-  return {static_cast<int>(tensor), static_cast<int>(replicas), static_cast<int>(pipeline)};
 }
 
 void check_length(const ModelSpec& model, int64_t length) {
@@ -81,12 +68,7 @@ TextTools ModelFlags::text_tools(const std::filesystem::path& folder) const {
 
 void JobFlags::add_job_flags(Flags& flags) {
   add_model_flags(flags);
-  flags.section("Layout (changes speed and memory, never the result)");
-  const Bounds ranks{1, kMostLocalRanks};
-  flags.add("--tp,--tensor-model-parallel-size", tensor, ranks, "Ranks that split each layer");
-  flags.add("--pp,--pipeline-model-parallel-size", pipeline, ranks, "Pipeline stages");
-  flags.add("--dp,--data-parallel-size", replicas, ranks, "Replicas that split each batch");
-  flags.add("--schedule", schedule, schedule_names(), "The pipeline's order of work");
+  layout.add_to(flags);
   flags.add("--micro-batch,--micro-batch-size", micro_batch, {1},
             "The most samples that a rank runs at once (default: 2048 tokens; 8192 on a GPU)");
   flags.add("--threads", threads, {1, 1024}, "Threads for each rank (default: its share of cores)");
@@ -107,8 +89,14 @@ void JobFlags::add_job_flags(Flags& flags) {
   flags.add("--seed", seed, {0, 0x1p53}, "For random weights, sample order and the split");
 }
 
+void JobFlags::add_dropout_flag(Flags& flags) {
+  flags.add("--dropout,--hidden-dropout", dropout, {0, 0.99},
+            "The share of the embedding's and of each attention's and MLP's output to drop");
+}
+
 Job JobFlags::make_job(int64_t usual_length) const {
-  const Mesh mesh = checked_mesh(tensor, replicas, pipeline);
+  const Strategy strategy = layout.strategy();
+  const Mesh& mesh = strategy.mesh;
   const GpuSurvey gpus =
       choose_gpus({device, mesh.ranks(), share_gpus}, device == "cpu" ? GpuSurvey() : survey_gpus(),
                   built_with_cuda());
@@ -116,6 +104,7 @@ Job JobFlags::make_job(int64_t usual_length) const {
   Job job{.source = open_model(model.value()),
           .global_batch = global_batch,
           .seed = static_cast<uint64_t>(seed),
+          .dropout = dropout,
           .precision = narrow ? Precision::bf16 : Precision::fp32,
           .gpus = gpus,
           .threads = static_cast<int>(threads.value_or(default_threads(mesh.ranks()))),
@@ -123,11 +112,11 @@ Job JobFlags::make_job(int64_t usual_length) const {
   const ModelSpec& spec = job.source.spec;
   job.sequence_length = sequence_length.value_or(std::min(usual_length, spec.context_length));
   check_length(spec, job.sequence_length);
-  job.layout = make_layout(spec, mesh, schedule, job.sequence_length);
+  job.layout = make_layout(spec, strategy, job.sequence_length);
   job.micro_batch = micro_batch.value_or(default_micro_batch(job));
-  if (global_batch < replicas) {
+  if (global_batch < mesh.data) {
     log_warning("--global-batch {} leaves some of the --dp {} replicas idle", global_batch,
-                replicas);
+                mesh.data);
   }
   return job;
 }
@@ -143,19 +132,9 @@ DataOptions JobFlags::data_options(const Job& job) const {
 
 void announce(const Job& job) {
   const ModelSpec& model = job.source.spec;
-  const Mesh& mesh = job.layout.mesh;
   log_info("model: {}, {} parameters{}", model.family, format_count(model.parameter_count()),
            job.source.weights ? "" : ", random weights");
-  std::string pipeline;
-  if (mesh.pipeline > 1) {
-    std::vector<int64_t> units;
-    units.reserve(job.layout.stages.size());
-    for (const Range stage : job.layout.stages) units.push_back(stage.size());
-    pipeline =
-        fmt::format(", {} over stages of {} units", job.layout.schedule, fmt::join(units, "+"));
-  }
-  log_info("layout: tp {} x pp {} x dp {}, micro-batch {}{}", mesh.tensor, mesh.pipeline, mesh.data,
-           job.micro_batch, pipeline);
+  log_info("layout: {}", describe_layout(job.layout, job.micro_batch));
   log_info("device: {}, in {}", describe_device(job),
            job.precision == Precision::bf16 ? "bf16" : "fp32");
 }

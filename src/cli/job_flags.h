@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/flags.h"
+#include "cli/layout_flags.h"
 #include "data/load_dataset.h"
 #include "runtime/job.h"
 
@@ -28,11 +29,9 @@ struct JobFlags : ModelFlags {
   std::string overlong = "error";
   int64_t global_batch = 8;
   int64_t seed = 0;
+  double dropout = 0;
 
-  int64_t tensor = 1;
-  int64_t pipeline = 1;
-  int64_t replicas = 1;
-  std::string schedule = "1f1b";
+  LayoutFlags layout;
   std::optional<int64_t> micro_batch;
   std::optional<int64_t> threads;
   std::string device = "auto";
@@ -41,6 +40,8 @@ struct JobFlags : ModelFlags {
   std::string kernels = "tuned";
 
   void add_job_flags(Flags& flags);
+  /// For commands that compute gradients.
+  void add_dropout_flag(Flags& flags);
 
   /// Opens the model and checks the layout. Without `--seq-len`, sequences have `usual_length`
   /// tokens, or the model's context if that is shorter.

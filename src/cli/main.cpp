@@ -31,6 +31,7 @@ constexpr std::array kCommands = {
     Entry{"eval", eval_command, "Measure a model's loss and perplexity"},
     Entry{"verify", verify_command, "Check that a layout gives the gradients of one rank"},
     Entry{"tokenize", tokenize_command, "Print a text's token ids, or write token files"},
+    Entry{"pipeline", pipeline_command, "Draw a pipeline schedule, with its idle time"},
 };
 
 void print_usage(std::FILE* stream) {

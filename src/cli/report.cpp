@@ -1,6 +1,9 @@
 #include "cli/report.h"
 
 #include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include <cstdlib>
 
 namespace shardwright {
 
@@ -19,6 +22,10 @@ Report& Report::add(std::string_view name, const std::string& text) {
   return put(name, text, nlohmann::json(text).dump(-1, ' ', false, kReplaceBadBytes));
 }
 
+Report& Report::add(std::string_view name, const std::vector<std::vector<std::string>>& lists) {
+  return put(name, nlohmann::json(lists).dump());
+}
+
 Report& Report::add(std::string_view name, const Report& inner) {
   for (const std::string& line : inner.lines_) lines_.push_back(fmt::format("{}.{}", name, line));
   members_.push_back(fmt::format("\"{}\": {{{}}}", name, fmt::join(inner.members_, ", ")));
@@ -32,5 +39,7 @@ void Report::print(bool json) const {
     for (const std::string& line : lines_) fmt::print("{}\n", line);
   }
 }
+
+bool prints_in_colour() { return isatty(STDOUT_FILENO) == 1 && getenv("NO_COLOR") == nullptr; }
 
 }  // namespace shardwright

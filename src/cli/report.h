@@ -18,6 +18,7 @@ class Report {
   Report& add(std::string_view name, const std::vector<int32_t>& values) {
     return put(name, fmt::format("{}", values));
   }
+  Report& add(std::string_view name, const std::vector<std::vector<std::string>>& lists);
   /// An object in JSON; in text, its fields follow under dotted names.
   Report& add(std::string_view name, const Report& inner);
   Report& add(std::string_view name, std::optional<double> value) {
@@ -32,5 +33,8 @@ class Report {
   std::vector<std::string> lines_;
   std::vector<std::string> members_;
 };
+
+/// Whether standard output is a terminal, and the user has not set NO_COLOR.
+bool prints_in_colour();
 
 }  // namespace shardwright

@@ -1,7 +1,3 @@
-#include <unistd.h>
-
-#include <cstdlib>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/commands.h"
@@ -22,6 +18,8 @@ struct TrainFlags : JobFlags {
   std::optional<int64_t> epochs;
   std::optional<int64_t> show_samples;
   std::vector<std::filesystem::path> eval_data;
+  std::vector<int64_t> ramp;
+  std::optional<std::string> trace;
   double eval_split = 0;
   double peak_tflops = 0;
   bool no_shuffle = false;
@@ -40,10 +38,14 @@ struct TrainFlags : JobFlags {
     flags.add("--overwrite", plan.overwrite, "Replace a model in --out once the new one is whole");
     flags.add("--steps,--train-iters", steps, {1}, "How long to train");
     flags.add("--epochs", epochs, {1, 1e6}, "Or passes over the data (default: 1)");
+    flags.add("--rampup-batch-size", ramp, "START,INCREMENT,SAMPLES", {1},
+              "Grow the batch from START to --global-batch over the first SAMPLES");
+    add_dropout_flag(flags);
+    flags.add("--trace", trace, "Write every rank's timeline to this file, for Perfetto");
     flags.add("--peak-tflops", peak_tflops, {0},
               "A device's peak, for MFU; known for the usual GPUs in bf16");
     OptimizerSettings& optimizer = plan.optimizer;
-    flags.add("--optimizer", optimizer.name, {"adamw", "sgd"}, "sgd is plain w -= lr * g");
+    flags.add("--optimizer", optimizer.name, {"adamw", "lamb", "sgd"}, "sgd is plain w -= lr * g");
     flags.add("--lr", plan.learning_rate.peak, {0, 1e6}, "The peak learning rate");
     flags.add("--lr-schedule,--lr-decay-style", plan.learning_rate.decay,
               {"constant", "linear", "cosine"}, "How it decays after the warm-up");
@@ -51,7 +53,7 @@ struct TrainFlags : JobFlags {
     flags.add("--warmup,--lr-warmup-iters", plan.learning_rate.warmup, {0}, "Steps of linear rise");
     flags.add("--clip,--clip-grad", optimizer.clip, {0}, "The largest gradient norm; 0 is off");
     flags.add("--weight-decay", optimizer.weight_decay, {0, 1e3},
-              "AdamW's; not on norms or biases");
+              "AdamW's and LAMB's; not on norms or biases");
     flags.add("--adam-beta1", optimizer.beta1, {0, 0.999999}, "The first moment's decay");
     flags.add("--adam-beta2", optimizer.beta2, {0, 0.999999}, "The second moment's decay");
     flags.add("--adam-eps", optimizer.epsilon, {1e-30, 1}, "Added to the second moment's root");
@@ -69,16 +71,20 @@ struct TrainFlags : JobFlags {
     if (plan.evaluate_every > 0 && eval_data.empty() && eval_split == 0) {
       throw InputError("--eval-every needs validation data; add --eval-data or --eval-split");
     }
+    if (!ramp.empty() && ramp[0] >= global_batch) {
+      throw InputError("--rampup-batch-size starts at {}, which must be below --global-batch {}",
+                       ramp[0], global_batch);
+    }
     const LearningRate& rate = plan.learning_rate;
     if (rate.least > 0 && (rate.decay == "constant" || rate.least > rate.peak)) {
       throw InputError("--min-lr needs a larger --lr, and --lr-schedule linear or cosine");
     }
-    if (plan.optimizer.name == "adamw") return;
+    if (plan.optimizer.name != "sgd") return;
     if (plan.optimizer.weight_decay > 0) {
-      throw InputError("--weight-decay needs --optimizer adamw: sgd is plain w -= lr * g");
+      throw InputError("--weight-decay needs --optimizer adamw or lamb: sgd is plain w -= lr * g");
     }
     for (const char* name : {"--adam-beta1", "--adam-beta2", "--adam-eps"}) {
-      if (flags.given(name)) throw InputError("{} needs --optimizer adamw", name);
+      if (flags.given(name)) throw InputError("{} needs --optimizer adamw or lamb", name);
     }
   }
 
@@ -96,11 +102,15 @@ struct TrainFlags : JobFlags {
     options.validation_fraction = eval_split;
     made.data = load_dataset(data, tools, options);
     if (!eval_data.empty()) made.data.validation = load_dataset(eval_data, tools, options).training;
-    made.samples = steps ? *steps * global_batch : epochs.value_or(1) * made.data.training->size();
+    made.batches = ramp.empty() ? BatchSizes(global_batch)
+                                : BatchSizes(global_batch, {ramp[0], ramp[1], ramp[2]});
+    made.samples = steps ? made.batches.samples_of(*steps).end
+                         : epochs.value_or(1) * made.data.training->size();
     made.peak_flops = peak_flops(job);
     made.shuffle = !no_shuffle;
     made.out = out.value_or("");
     made.chat_template = chat_template;
+    made.trace = trace;
     return made;
   }
 };
@@ -125,14 +135,16 @@ std::string describe_first_samples(const Job& job, const TrainingPlan& plan, con
 
 void announce_plan(const Job& job, const TrainingPlan& plan) {
   announce(job);
-  const int64_t steps = divide_up(plan.samples, job.global_batch);
+  const int64_t steps = plan.steps();
   log_info(
-      "data: {} samples of up to {} tokens, {} more for validation; {} steps of {} ({:.3g} epochs)",
+      "data: {} samples of up to {} tokens, {} more for validation; {} steps of {}{} ({:.3g} "
+      "epochs)",
       plan.data.training->size(), job.sequence_length,
-      plan.data.validation ? plan.data.validation->size() : 0, steps, job.global_batch,
+      plan.data.validation ? plan.data.validation->size() : 0, steps,
+      plan.batches.samples_of(1).size() < job.global_batch ? "up to " : "", job.global_batch,
       static_cast<double>(plan.samples) / plan.data.training->size());
-  if (job.source.spec.config_has_dropout) {
-    log_warning("the config asks for dropout, but training runs without it");
+  if (job.source.spec.config_has_dropout && job.dropout == 0) {
+    log_warning("the config asks for dropout, but training runs without it unless given --dropout");
   }
   if (plan.learning_rate.warmup > steps) {
     log_warning("--warmup {} is longer than the run, so --lr is never reached",
@@ -158,8 +170,7 @@ int train_command(std::span<const std::string> arguments) {
   const TrainingPlan plan = given.make_plan(job, tools);
   Report report;
   if (given.show_samples) {
-    const bool colour =
-        !flags.json() && isatty(STDOUT_FILENO) == 1 && getenv("NO_COLOR") == nullptr;
+    const bool colour = !flags.json() && prints_in_colour();
     const std::string text = describe_first_samples(job, plan, tools, *given.show_samples, colour);
     if (flags.json()) {
       report.add("samples", text);
@@ -177,6 +188,9 @@ int train_command(std::span<const std::string> arguments) {
         .add("eval_loss", summary.last_validation_loss)
         .add("tokens", summary.tokens)
         .add("tokens_per_second", summary.tokens / summary.seconds)
+        .add("compute_seconds", summary.split.compute)
+        .add("communication_seconds", summary.split.communication)
+        .add("idle_seconds", summary.split.idle)
         .add("peak_memory_bytes", summary.peak_memory_bytes);
   }
   report.print(flags.json());

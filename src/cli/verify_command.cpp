@@ -50,7 +50,7 @@ std::vector<Sample> choose_samples(const JobFlags& given, const Job& job) {
 }
 
 Job on_one_rank(Job job, Precision precision) {
-  job.layout = make_layout(job.source.spec, {}, job.layout.schedule, job.sequence_length);
+  job.layout = make_layout(job.source.spec, {}, job.sequence_length);
   job.threads = default_threads(1);
   job.strict_transport = false;
   job.precision = precision;
@@ -91,6 +91,7 @@ int verify_command(std::span<const std::string> arguments) {
   std::optional<std::string> save;
   given.add_job_flags(flags);
   flags.section("Checking");
+  given.add_dropout_flag(flags);
   flags.add("--tolerance", tolerance, {0, 1},
             "Exit with 1 if a tensor's relative error is larger (in bf16: twice one rank's)");
   flags.add("--strict-transport", strict,

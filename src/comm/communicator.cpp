@@ -48,6 +48,8 @@ void check_own_part(std::string_view name, const at::Tensor& part, int64_t count
 
 }  // namespace
 
+std::string_view name_of(Kind kind) { return kNames[static_cast<size_t>(kind)]; }
+
 Handle Communicator::all_reduce(const at::Tensor& tensor) {
   return run({.kind = Kind::all_reduce, .input = tensor, .output = tensor});
 }
@@ -73,7 +75,7 @@ Handle Communicator::all_to_all(const at::Tensor& output, const at::Tensor& inpu
 }
 
 Handle Communicator::run(Collective collective) {
-  const std::string_view name = kNames[static_cast<size_t>(collective.kind)];
+  const std::string_view name = name_of(collective.kind);
   check(name, collective.input, collective.input_counts, size_);
   check(name, collective.output, collective.output_counts, size_);
   if (size_ > 1) count(name, collective.input);

@@ -16,6 +16,8 @@ class Operation {
   /// Makes progress without blocking. Once this is true, `wait` returns at once.
   virtual bool poll() = 0;
   virtual void wait() = 0;
+  /// May return while sends that were posted with the receives are still on their way.
+  virtual void wait_for_outputs() { wait(); }
 };
 
 using Handle = std::unique_ptr<Operation>;
@@ -33,6 +35,8 @@ struct Collective {
   Counts output_counts;
   int root = 0;
 };
+
+std::string_view name_of(Collective::Kind kind);
 
 struct Message {
   enum class Direction { send, receive };

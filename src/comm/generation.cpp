@@ -15,7 +15,8 @@ Generation::Generation(const RankSeat& seat, Connection connection)
   transport_ = connection_.make_transport(*rendezvous_);
 }
 
-Communicator& Generation::group(const std::string& purpose, const std::vector<int>& members) {
+Communicator& Generation::group(const std::string& purpose, const std::vector<int>& members,
+                                Activity waiting) {
   std::unique_ptr<Communicator>& group = groups_[{purpose, members}];
   if (group) return *group;
   group = members.size() == 1
@@ -23,6 +24,9 @@ Communicator& Generation::group(const std::string& purpose, const std::vector<in
               : transport_->make_group(fmt::format("{}{}", purpose, members), members);
   if (connection_.through_host && members.size() > 1) group = through_host(std::move(group));
   if (connection_.strict) group = make_strict(std::move(group));
+  if (connection_.timeline != nullptr && members.size() > 1) {
+    group = make_timed(std::move(group), *connection_.timeline, purpose, waiting);
+  }
   return *group;
 }
 

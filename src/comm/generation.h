@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "comm/communicator.h"
+#include "comm/timeline.h"
 #include "comm/transport.h"
 #include "launch/local_ranks.h"
 
@@ -18,6 +19,7 @@ struct Connection {
   // The wrappers of comm/staged.h.
   bool through_host = false;
   bool strict = false;
+  Timeline* timeline = nullptr;  ///< Where to record every call, if anywhere.
 };
 
 /// The ranks of a job, and every group made from them. Code borrows a group for a call and never
@@ -31,7 +33,9 @@ class Generation {
 
   /// The group of the given ranks, which include this one. The first call for a group blocks until
   /// all its members make it, so ranks must first meet their groups in one agreed order.
-  Communicator& group(const std::string& purpose, const std::vector<int>& members);
+  /// `waiting` is what its waits count as in the timeline.
+  Communicator& group(const std::string& purpose, const std::vector<int>& members,
+                      Activity waiting = Activity::communication);
   Communicator& everyone();
 
   /// Throws Failure if another rank names the same `identity` for its `thing`.

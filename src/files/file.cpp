@@ -40,6 +40,14 @@ File File::open_to_write(const fs::path& path) {
   return {std::move(descriptor), path};
 }
 
+// Linux ignores pwrite's offset under O_APPEND.
+File File::open_to_append(const fs::path& path) {
+  File file = open_to_write(path);
+  file.resize(0);
+  fcntl(file.descriptor(), F_SETFL, O_APPEND);
+  return file;
+}
+
 File File::scratch() {
   std::string name = fs::temp_directory_path() / "shardwright-XXXXXX";
   Descriptor descriptor(mkostemp(name.data(), O_CLOEXEC));

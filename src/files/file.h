@@ -33,6 +33,8 @@ class File {
   static File open_to_read(const std::filesystem::path& path);
   /// Creates the file if it is missing, and keeps what it holds.
   static File open_to_write(const std::filesystem::path& path);
+  /// Empties the file. Every write then goes to its end, from whichever process.
+  static File open_to_append(const std::filesystem::path& path);
   /// A file in the temporary folder that has no name, and so cannot outlive the process.
   static File scratch();
 
@@ -42,6 +44,8 @@ class File {
 
   void read_at(int64_t offset, void* data, int64_t bytes) const;
   void write_at(int64_t offset, const void* data, int64_t bytes) const;
+  /// For a file opened to append. Appends from different processes do not mix.
+  void append(std::string_view text) const { write_at(0, text.data(), std::ssize(text)); }
   void resize(int64_t bytes) const;
   /// Returns once the contents are on the disk.
   void sync() const;

@@ -1,6 +1,6 @@
 #include <ATen/ops/cat.h>
 
-#include "layers/basic_ops.h"
+#include "layers/residual.h"
 
 namespace shardwright {
 namespace {
@@ -56,13 +56,20 @@ Tensor attend(const Kernels& kernels, const Tensor& qkv, const AttentionForm& fo
 }  // namespace
 
 Unit make_unit(const AttentionSpec& spec) {
-  const auto rest = [spec](const Context& context, Tensor qkv) {
+  const auto prepare = [spec](const Context& context, Tensor qkv) {
     const AttentionForm form = local_form(context, spec);
     if (spec.query_norm) qkv = normalize_heads(context, qkv, spec, form);
-    if (spec.rotary) qkv = rotate(context, qkv, *spec.rotary, form.heads() + form.kv_heads());
-    return project(context, attend(context.kernels, qkv, form), spec.output.weight);
+    return spec.rotary ? rotate(context, qkv, *spec.rotary, form.heads() + form.kv_heads()) : qkv;
   };
-  return residual_unit(spec.norm, spec.qkv, rest, spec.output.bias);
+  const auto core = [spec](const Context& context, const Tensor& qkv) {
+    return attend(context.kernels, qkv, local_form(context, spec));
+  };
+  return residual_unit({.norm = spec.norm,
+                        .first = spec.qkv,
+                        .prepare = prepare,
+                        .core = core,
+                        .recompute_core_from = Recompute::selective,
+                        .last = spec.output});
 }
 
 }  // namespace shardwright

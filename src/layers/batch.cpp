@@ -29,6 +29,19 @@ Batch::Batch(std::span<const Sample> samples, double weight, at::Device device)
   targets = upload(all_targets, device);
 }
 
+void Batch::use_dropout(double rate, std::span<const Sample> samples, RandomStream step,
+                        int64_t first_sample) {
+  std::vector<int32_t> keys;
+  for (int64_t index = 0; index < std::ssize(samples); ++index) {
+    const RandomStream stream = step.child(first_sample + index);
+    for (size_t place = 0; place < samples[index].tokens.size(); ++place) {
+      keys.push_back(static_cast<int32_t>(stream.bits(place)));
+    }
+  }
+  dropout_rate = rate;
+  dropout_keys = upload(keys, tokens.device());
+}
+
 const Batch::Angles& Batch::angles(const RotarySpec& rotary) const {
   for (const auto& [known, angles] : angles_) {
     if (known == rotary) return angles;

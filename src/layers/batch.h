@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "base/random.h"
 #include "base/range.h"
 #include "data/dataset.h"
 #include "model/model_spec.h"
@@ -18,6 +19,11 @@ class Batch {
  public:
   /// `weight` is what one target's loss counts for: one over the targets of the whole step.
   Batch(std::span<const Sample> samples, double weight, at::Device device);
+
+  /// Turns dropout on. Each token's key is drawn from `step` by its sample's number in the step,
+  /// counting from `first_sample`, and its place in that sample.
+  void use_dropout(double rate, std::span<const Sample> samples, RandomStream step,
+                   int64_t first_sample);
 
   int64_t size() const { return tokens.size(0); }
 
@@ -34,6 +40,8 @@ class Batch {
   at::Tensor trained_rows;  ///< The tokens that have a target,
   at::Tensor targets;       ///< and those targets.
   double target_weight;
+  double dropout_rate = 0;
+  at::Tensor dropout_keys;
 
  private:
   mutable std::deque<std::pair<RotarySpec, Angles>> angles_;

@@ -68,7 +68,12 @@ Tensor output_loss(const Context& context, const Tensor& input, Weight& output) 
     loss.add_(cross_entropy(context, logits, part(context.batch.targets), slopes));
     if (!at::GradMode::is_enabled()) continue;
     context.kernels.multiply(part(gradient), Result::overwrite, slopes, output.values());
-    output.add_product_gradient(context.kernels, slopes, part(hidden));
+    const auto add_weight_gradient = [&kernels = context.kernels, &output, slopes,
+                                      inputs = part(hidden)] {
+      output.add_product_gradient(kernels, slopes, inputs);
+    };
+    // Putting off every run's would keep all the logits.
+    run + 1 < runs ? add_weight_gradient() : context.now_or_later(add_weight_gradient);
   }
   return record(input, loss.mul_(context.batch.target_weight),
                 [gradient](const Tensor&) { return gradient; });
@@ -77,15 +82,15 @@ Tensor output_loss(const Context& context, const Tensor& input, Weight& output) 
 }  // namespace
 
 Unit make_unit(const HeadSpec& spec) {
-  // Prompts have no targets, so in a conversation most rows never reach the output layer.
   const auto enter = [spec](const Context& context, const Tensors& in) {
-    return Tensors{
-        normalize(context, in[0].index_select(0, context.batch.trained_rows), spec.norm)};
+    return Tensors{normalize(context, in[0], spec.norm)};
   };
+  // Prompts have no targets, so in a conversation most rows never reach the output layer.
   const auto loss = [spec](const Context& context, const Tensors& in) {
-    return Tensors{output_loss(context, in[0], context.weight(spec.output))};
+    return Tensors{output_loss(context, in[0].index_select(0, context.batch.trained_rows),
+                               context.weight(spec.output))};
   };
-  return {{enter, Exchange::fan_out}, {loss}};
+  return {.phases = {{enter, Exchange::fan_out}, {loss}}, .backward_reads_matrices = false};
 }
 
 }  // namespace shardwright

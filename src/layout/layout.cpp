@@ -1,10 +1,11 @@
 #include "layout/layout.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <limits>
-#include <numeric>
 
 #include "base/error.h"
+#include "layout/balance.h"
 
 namespace shardwright {
 namespace {
@@ -29,58 +30,77 @@ void check_tensor_ranks(const ModelSpec& model, int ranks) {
       most);
 }
 
-}  // namespace
+void check_stages(const ModelSpec& model, const Schedule& schedule) {
+  const int64_t units = std::ssize(model.units);
+  const int64_t stages = schedule.stages();
+  if (stages <= units) return;
+  const int64_t each = stages / schedule.positions;
+  std::vector<std::string> remedies;
+  if (each <= units) remedies.push_back(fmt::format("--pp {} or less", units / each));
+  if (each > 1 && schedule.positions <= units) {
+    remedies.push_back(schedule.name == "interleaved"
+                           ? fmt::format("--chunks {} or less", units / schedule.positions)
+                           : "--schedule zb-h1");
+  }
+  if (remedies.empty()) remedies.emplace_back("less of both --pp and --chunks");
+  throw InputError(
+      "--pp {} is too many: {} would make {} stages, and the model has only {} units (the "
+      "embedding, each attention, each MLP and the head); use {}",
+      schedule.positions, schedule.name, stages, units, fmt::join(remedies, ", or "));
+}
 
-std::vector<Range> balance(std::span<const double> costs, int parts) {
-  const int64_t count = std::ssize(costs);
-  std::vector<double> before(count + 1);
-  std::partial_sum(costs.begin(), costs.end(), before.begin() + 1);
+void check_zero_group(const Strategy& strategy) {
+  if (!strategy.zero_group) return;
+  if (strategy.zero == 0) throw InputError("--zero-group needs --zero 1, 2 or 3");
+  if (*strategy.zero_group > strategy.mesh.data) {
+    throw InputError("--zero-group {} is more than the --dp {} replicas; use {} or less",
+                     *strategy.zero_group, strategy.mesh.data, strategy.mesh.data);
+  }
+}
 
-  // best[part][end]: the best way to cut the first `end` items into `part` runs. Ties on the
-  // dearest run go to the most even cut.
-  struct Cut {
-    double dearest = std::numeric_limits<double>::infinity();
-    double squares = 0;
-    int64_t last_begin = 0;
-  };
-  std::vector best(parts + 1, std::vector<Cut>(count + 1));
-  best[0][0].dearest = 0;
-  for (int part = 1; part <= parts; ++part) {
-    for (int64_t end = part; end <= count; ++end) {
-      for (int64_t begin = part - 1; begin < end; ++begin) {
-        const double cost = before[end] - before[begin];
-        const Cut& rest = best[part - 1][begin];
-        const Cut cut{std::max(rest.dearest, cost), rest.squares + cost * cost, begin};
-        Cut& kept = best[part][end];
-        if (std::pair(cut.dearest, cut.squares) < std::pair(kept.dearest, kept.squares)) kept = cut;
+std::vector<std::vector<int>> positions_of_weights(const ModelSpec& model, const Layout& layout) {
+  std::vector<std::vector<int>> positions(model.weights.size());
+  for (int position = 0; position < layout.mesh.pipeline; ++position) {
+    for (const int stage : layout.pipeline.stages_at(position)) {
+      for (int64_t unit = layout.stages[stage].begin; unit < layout.stages[stage].end; ++unit) {
+        for (const WeightId id : weights_of(model.units[unit])) {
+          if (std::ranges::count(positions[id], position) == 0) positions[id].push_back(position);
+        }
       }
     }
   }
-
-  std::vector<Range> runs(parts);
-  int64_t end = count;
-  for (int part = parts; part > 0; --part) {
-    runs[part - 1] = {best[part][end].last_begin, end};
-    end = runs[part - 1].begin;
-  }
-  return runs;
+  return positions;
 }
 
-Layout make_layout(const ModelSpec& model, Mesh mesh, std::string schedule,
-                   int64_t sequence_length) {
+}  // namespace
+
+Range Strategy::zero_replicas(int replica) const {
+  const int size = zero == 0 ? 1 : zero_group.value_or(mesh.data);
+  const int first = replica / size * size;
+  return {first, std::min(first + size, mesh.data)};
+}
+
+std::vector<int> Strategy::zero_ranks(int rank) const {
+  const Range replicas = zero_replicas(mesh.coordinates(rank).data);
+  const std::vector<int> all = mesh.data_group(rank);
+  return {all.begin() + replicas.begin, all.begin() + replicas.end};
+}
+
+Layout make_layout(const ModelSpec& model, const Strategy& strategy, int64_t sequence_length) {
+  const Mesh& mesh = strategy.mesh;
+  Layout layout{strategy, choose_schedule(strategy.schedule, mesh.pipeline, strategy.chunks,
+                                          /*keeps_pairs=*/mesh.tensor > 1)};
   check_tensor_ranks(model, mesh.tensor);
-  if (mesh.pipeline > std::ssize(model.units)) {
-    throw InputError(
-        "--pp {} is too many: the model has only {} units (the embedding, each attention, each "
-        "MLP and the head); use --pp {} or less",
-        mesh.pipeline, model.units.size(), model.units.size());
-  }
+  check_stages(model, layout.pipeline);
+  check_zero_group(strategy);
   std::vector<double> costs;
   costs.reserve(model.units.size());
   for (const UnitSpec& unit : model.units) {
     costs.push_back(forward_flops(model, unit, sequence_length));
   }
-  return {mesh, balance(costs, mesh.pipeline), std::move(schedule)};
+  layout.stages = balance_stages(costs, layout.pipeline);
+  layout.positions_of = positions_of_weights(model, layout);
+  return layout;
 }
 
 }  // namespace shardwright

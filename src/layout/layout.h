@@ -1,28 +1,55 @@
 #pragma once
 
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/range.h"
 #include "layout/mesh.h"
 #include "model/model_spec.h"
+#include "schedule/schedules.h"
 
 namespace shardwright {
 
-/// How a model is split. It changes speed and memory, never the result.
-struct Layout {
-  Mesh mesh;
-  std::vector<Range> stages;  ///< The units of each pipeline stage.
-  std::string schedule;
+/// What backward computes again, so that forward need not keep it.
+enum class Recompute {
+  none,
+  selective,  ///< Attention's output.
+  full,       ///< Everything in a unit but its input.
 };
 
-/// Balances the stages for sequences of the given length. Throws InputError, naming the flag, if
-/// some rank would have nothing to hold.
-Layout make_layout(const ModelSpec& model, Mesh mesh, std::string schedule,
-                   int64_t sequence_length);
+/// How a user asks for a model to be split. It changes speed and memory, never the result.
+struct Strategy {
+  Mesh mesh;
+  std::string schedule = "1f1b";
+  std::optional<int> chunks;
+  /// Between exchanges, each tensor rank has only its share of the tokens.
+  bool sequence_parallel = false;
+  /// Each tensor rank sends only its share of the tokens to the next stage.
+  bool scatter_gather = true;
+  /// What replicas share out rather than repeat: from 1 the optimizer's state, from 2 the
+  /// gradients, and at 3 the weights.
+  int zero = 0;
+  std::optional<int> zero_group;  ///< How many replicas share one copy; by default all.
+  Recompute recompute = Recompute::none;
+  /// Gradients are summed in buckets of about this many of a tensor rank's parameters.
+  int64_t bucket_size = 4 << 20;
 
-/// Cuts `costs` into `parts` runs, none empty, so that the dearest run is as cheap as possible.
-std::vector<Range> balance(std::span<const double> costs, int parts);
+  /// The replicas with which `replica` shares a copy. The last group may be smaller.
+  Range zero_replicas(int replica) const;
+  std::vector<int> zero_ranks(int rank) const;
+};
+
+/// A Strategy, checked against a model and worked out.
+struct Layout : Strategy {
+  Schedule pipeline;
+  std::vector<Range> stages;  ///< The units of each pipeline stage.
+  /// For each weight, the pipeline positions that hold it, ascending.
+  std::vector<std::vector<int>> positions_of;
+};
+
+/// Balances the stages for sequences of the given length. Throws InputError, naming the flag and
+/// what would work, if the strategy cannot.
+Layout make_layout(const ModelSpec& model, const Strategy& strategy, int64_t sequence_length);
 
 }  // namespace shardwright

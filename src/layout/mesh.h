@@ -26,6 +26,7 @@ struct Mesh {
 
   /// The ranks that differ from `rank` only along one axis, in that axis's order.
   std::vector<int> tensor_group(int rank) const { return line(rank, &Coordinates::tensor, tensor); }
+  std::vector<int> data_group(int rank) const { return line(rank, &Coordinates::data, data); }
   std::vector<int> pipeline_group(int rank) const {
     return line(rank, &Coordinates::pipeline, pipeline);
   }

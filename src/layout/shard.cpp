@@ -6,21 +6,19 @@
 namespace shardwright {
 namespace {
 
-std::map<WeightId, std::set<int>> stages_by_weight(const ModelSpec& model, const Layout& layout) {
-  std::map<WeightId, std::set<int>> stages;
-  for (int stage = 0; stage < std::ssize(layout.stages); ++stage) {
-    for (int64_t unit = layout.stages[stage].begin; unit < layout.stages[stage].end; ++unit) {
-      for (const WeightId id : weights_of(model.units[unit])) stages[id].insert(stage);
-    }
-  }
-  return stages;
-}
+// The part of a segment that one rank keeps.
+struct Holding {
+  int rank = 0;
+  Box box;                // In the full tensor.
+  int64_t first_row = 0;  // Among the rank's kept rows.
+};
 
-// Cuts `whole` wherever one of the shares begins or ends.
-std::vector<Range> cut_at_edges(Range whole, const std::vector<Box>& shares, Range Box::* side) {
+// Cuts `whole` wherever one of the holdings begins or ends.
+std::vector<Range> cut_at_edges(Range whole, const std::vector<Holding>& holdings,
+                                Range Box::* side) {
   std::set<int64_t> edges;
-  for (const Box& share : shares) {
-    for (const int64_t edge : {(share.*side).begin, (share.*side).end}) {
+  for (const Holding& holding : holdings) {
+    for (const int64_t edge : {(holding.box.*side).begin, (holding.box.*side).end}) {
       if (whole.begin < edge && edge <= whole.end) edges.insert(edge);
     }
   }
@@ -33,69 +31,105 @@ std::vector<Range> cut_at_edges(Range whole, const std::vector<Box>& shares, Ran
   return pieces;
 }
 
-// One weight, as one rank of the mesh sees it.
-struct WeightPlacement {
-  WeightId id;
-  const WeightSpec& weight;
-  const std::set<int>& stages;
-  Mesh mesh;
-  Coordinates me;
+// Where one weight lies on the mesh.
+class Placement {
+ public:
+  Placement(const ModelSpec& model, const Layout& layout, WeightId id)
+      : layout_(layout), id_(id), weight_(model.weights[id]), is_matrix_(model.is_matrix(id)) {}
 
-  // What each tensor rank holds of a segment, in the full tensor's coordinates.
-  std::vector<Box> shares(const WeightSpec::Segment& segment) const {
-    std::vector<Box> boxes(mesh.tensor);
-    for (int index = 0; index < mesh.tensor; ++index) {
-      boxes[index] = {segment.rows.share(mesh.tensor, index).shifted(segment.first_row),
-                      weight.columns.share(mesh.tensor, index)};
-    }
-    return boxes;
-  }
-
-  void find_holders(Cell& cell, const std::vector<Box>& shares) const {
-    for (const int stage : stages) {
-      for (int replica = 0; replica < mesh.data; ++replica) {
-        for (int index = 0; index < mesh.tensor; ++index) {
-          if (shares[index].contains(cell.box)) {
-            cell.holders.push_back(mesh.rank({index, replica, stage}));
-          }
+  void add_to(Shard& shard, int rank) const {
+    shard.buffers[id_] = buffer_at(layout_.mesh.coordinates(rank));
+    for (size_t segment = 0; segment < weight_.segments.size(); ++segment) {
+      const std::vector<Holding> holdings = holdings_of(segment);
+      const auto mine = std::ranges::find(holdings, rank, &Holding::rank);
+      if (mine == holdings.end()) continue;
+      for (const Range rows : cut_at_edges(mine->box.rows, holdings, &Box::rows)) {
+        for (const Range columns : cut_at_edges(mine->box.columns, holdings, &Box::columns)) {
+          shard.cells.push_back(
+              make_cell(weight_.segments[segment].tensor, {rows, columns}, *mine, holdings));
         }
       }
     }
-    // Stages and replicas always see different work. Tensor ranks do so only between exchanges.
-    const Coordinates first = mesh.coordinates(cell.holders.front());
-    cell.contributes = weight.sees_split_activations || first.tensor == me.tensor;
-    cell.owned = first == me;
   }
 
-  void add_to(Shard& shard) const {
-    Shard::Shape& buffer = shard.buffers[id];
-    for (const WeightSpec::Segment& segment : weight.segments) {
-      const std::vector<Box> boxes = shares(segment);
-      const Box& mine = boxes[me.tensor];
-      for (const Range rows : cut_at_edges(mine.rows, boxes, &Box::rows)) {
-        for (const Range columns : cut_at_edges(mine.columns, boxes, &Box::columns)) {
-          Cell cell{.tensor = segment.tensor,
-                    .box = {rows, columns},
-                    .weight = id,
-                    .local = {rows.shifted(buffer.rows - mine.rows.begin),
-                              columns.shifted(-mine.columns.begin)}};
-          find_holders(cell, boxes);
-          shard.cells.push_back(std::move(cell));
+ private:
+  Shard::Buffer buffer_at(Coordinates at) const {
+    Shard::Buffer buffer{.columns = weight_.columns.share(layout_.mesh.tensor, at.tensor).size()};
+    for (const WeightSpec::Segment& segment : weight_.segments) {
+      buffer.rows += segment.rows.share(layout_.mesh.tensor, at.tensor).size();
+    }
+    // Vectors are too small to be worth a collective each, so every replica keeps them whole.
+    const Range group = is_matrix_ ? layout_.zero_replicas(at.data) : Range{at.data, at.data + 1};
+    buffer.sharded = group.size() > 1;
+    buffer.transient = buffer.sharded && layout_.zero == 3;
+    buffer.kept = even_part(buffer.rows, group.size(), at.data - group.begin);
+    return buffer;
+  }
+
+  Holding holding_at(Coordinates at, size_t segment) const {
+    const auto share = [&](size_t index) {
+      const WeightSpec::Segment& each = weight_.segments[index];
+      return each.rows.share(layout_.mesh.tensor, at.tensor).shifted(each.first_row);
+    };
+    int64_t rows_before = 0;
+    for (size_t index = 0; index < segment; ++index) rows_before += share(index).size();
+    const Range kept = buffer_at(at).kept.shifted(share(segment).begin - rows_before);
+    const Range rows = share(segment).within(kept);
+    return {layout_.mesh.rank(at),
+            {rows, weight_.columns.share(layout_.mesh.tensor, at.tensor)},
+            rows.begin - kept.begin};
+  }
+
+  // By ascending rank, leaving out ranks that keep none of the segment.
+  std::vector<Holding> holdings_of(size_t segment) const {
+    std::vector<Holding> holdings;
+    for (const int position : layout_.positions_of[id_]) {
+      for (int replica = 0; replica < layout_.mesh.data; ++replica) {
+        for (int index = 0; index < layout_.mesh.tensor; ++index) {
+          const Holding holding = holding_at({index, replica, position}, segment);
+          if (!holding.box.rows.empty()) holdings.push_back(holding);
         }
       }
-      buffer = {buffer.rows + mine.rows.size(), mine.columns.size()};
     }
+    return holdings;
   }
+
+  Cell make_cell(int tensor, Box box, const Holding& mine, const std::vector<Holding>& all) const {
+    Cell cell{.tensor = tensor,
+              .box = box,
+              .weight = id_,
+              .local = {box.rows.shifted(mine.first_row - mine.box.rows.begin),
+                        box.columns.shifted(-mine.box.columns.begin)}};
+    for (const Holding& holding : all) {
+      if (holding.box.contains(box)) cell.holders.push_back(holding.rank);
+    }
+    // Stages and replicas always see different work. Tensor ranks do so between exchanges, and
+    // under sequence parallelism everywhere.
+    const auto tensor_index = [&](int rank) { return layout_.mesh.coordinates(rank).tensor; };
+    cell.contributes = weight_.sees_split_activations || layout_.sequence_parallel ||
+                       tensor_index(cell.holders.front()) == tensor_index(mine.rank);
+    cell.owned = cell.holders.front() == mine.rank;
+    return cell;
+  }
+
+  const Layout& layout_;
+  WeightId id_;
+  const WeightSpec& weight_;
+  bool is_matrix_;
 };
 
 }  // namespace
 
+std::span<const Cell> Shard::cells_of(WeightId id) const {
+  return std::ranges::equal_range(cells, id, {}, &Cell::weight);
+}
+
 Shard shard_of(const ModelSpec& model, const Layout& layout, int rank) {
-  const Coordinates me = layout.mesh.coordinates(rank);
+  const int position = layout.mesh.coordinates(rank).pipeline;
   Shard shard;
-  for (const auto& [id, stages] : stages_by_weight(model, layout)) {
-    if (stages.contains(me.pipeline)) {
-      WeightPlacement{id, model.weights[id], stages, layout.mesh, me}.add_to(shard);
+  for (WeightId id = 0; id < std::ssize(model.weights); ++id) {
+    if (std::ranges::count(layout.positions_of[id], position) > 0) {
+      Placement(model, layout, id).add_to(shard, rank);
     }
   }
   return shard;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <vector>
 
 #include "base/range.h"
@@ -26,7 +27,7 @@ struct Cell {
   int tensor = 0;
   Box box;  ///< In the full tensor.
   WeightId weight = 0;
-  Box local;  ///< In this rank's buffer for `weight`.
+  Box local;  ///< In the rows of `weight` that this rank keeps.
 
   std::vector<int> holders;  ///< Ascending. They sum the cell's gradient.
   /// False if another holder computes the very same gradient, and adds it in this rank's stead.
@@ -36,17 +37,24 @@ struct Cell {
 };
 
 /// A rank's share of the model. Shares may be unequal and may overlap: a KV head that two ranks
-/// need, a norm, a tied embedding on two stages, everything between data replicas. Loading, summing
-/// gradients, norms and saving all read this one table, and know nothing of those cases.
+/// need, a norm, a tied embedding on two stages, DualPipe's second copy, everything between data
+/// replicas. Loading, summing gradients, norms and saving all read this one table, and know nothing
+/// of those cases.
 struct Shard {
-  struct Shape {
+  /// What ops multiply by: a tensor rank's share of a weight.
+  struct Buffer {
     int64_t rows = 0;
     int64_t columns = 0;
+    bool sharded = false;    ///< Whether a ZeRO group deals its rows out, by `even_part`.
+    bool transient = false;  ///< Whether it is whole only while an op uses it, as in ZeRO-3.
+    Range kept;              ///< The rows that this rank stores and updates.
   };
 
-  std::map<WeightId, Shape> buffers;
-  /// They tile the buffers exactly. Any two ranks list the cells they share in the same order.
+  std::map<WeightId, Buffer> buffers;
+  /// They tile the kept rows exactly. Any two ranks list the cells they share in the same order.
   std::vector<Cell> cells;
+
+  std::span<const Cell> cells_of(WeightId id) const;
 };
 
 Shard shard_of(const ModelSpec& model, const Layout& layout, int rank);

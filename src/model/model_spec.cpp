@@ -22,13 +22,6 @@ struct WeightList {
   }
 };
 
-double product_flops(const ModelSpec& model, WeightId id) {
-  const WeightSpec& weight = model.weights[id];
-  int64_t rows = 0;
-  for (const auto& segment : weight.segments) rows += segment.rows.size();
-  return 2.0 * rows * weight.columns.size();
-}
-
 double mean_keys_seen(int64_t sequence_length, std::optional<int64_t> window) {
   const double most = std::min(sequence_length, window.value_or(sequence_length));
   return most - most * (most - 1) / (2.0 * sequence_length);
@@ -54,6 +47,12 @@ int64_t ModelSpec::parameter_count() const {
   return count;
 }
 
+int64_t ModelSpec::elements(WeightId id) const {
+  int64_t rows = 0;
+  for (const auto& segment : weights[id].segments) rows += segment.rows.size();
+  return rows * weights[id].columns.size();
+}
+
 std::vector<WeightId> weights_of(const UnitSpec& unit) {
   WeightList list;
   std::visit(Overloaded{
@@ -69,7 +68,7 @@ std::vector<WeightId> weights_of(const UnitSpec& unit) {
 }
 
 double forward_flops(const ModelSpec& model, const UnitSpec& unit, int64_t sequence_length) {
-  const auto product = [&](WeightId id) { return product_flops(model, id); };
+  const auto product = [&](WeightId id) { return 2.0 * model.elements(id); };
   return std::visit(
       Overloaded{
           [&](const EmbeddingSpec&) { return static_cast<double>(model.hidden_size); },

@@ -132,6 +132,11 @@ struct ModelSpec {
   std::vector<UnitSpec> units;
 
   int64_t parameter_count() const;
+  int64_t elements(WeightId id) const;
+  /// False for norms and biases.
+  bool is_matrix(WeightId id) const {
+    return tensors[weights[id].segments.front().tensor].form != TensorSpec::Form::vector;
+  }
 };
 
 std::vector<WeightId> weights_of(const UnitSpec& unit);

@@ -1,5 +1,6 @@
 #include "ops/autograd.h"
 
+#include <ATen/core/grad_mode.h>
 #include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
@@ -69,6 +70,7 @@ Graph::Graph(Graph&&) noexcept = default;
 Graph::~Graph() = default;
 
 Tensors Graph::forward(const std::function<Tensors(Tensors)>& function, Tensors inputs) {
+  const at::AutoGradMode recording(true);  // Even inside another graph's backward.
   // Leaves would keep the inputs alive, and copy their gradients. This node does neither.
   Tensors outputs = function(attach({}, std::move(inputs), [ends = ends_.get()](Tensors gradients) {
     ends->input_gradients = std::move(gradients);

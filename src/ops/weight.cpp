@@ -1,25 +1,25 @@
 #include "ops/weight.h"
 
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
 namespace shardwright {
 
-void Weight::refresh() {
-  if (!values_.defined()) {
-    values_ = master_.to(type_);
-  } else if (!values_.is_same(master_)) {
-    values_.copy_(master_);
-  }
-}
-
 const at::Tensor& Weight::gradient() {
-  if (!gradient_.defined()) gradient_ = master_.new_zeros(master_.sizes());
+  if (!gradient_.defined()) gradient_ = at::zeros(shape_, device_);
   return gradient_;
 }
 
 void Weight::add_product_gradient(const Kernels& kernels, const at::Tensor& output_gradient,
                                   const at::Tensor& inputs) {
   const Result result = gradient_.defined() ? Result::accumulate : Result::overwrite;
-  if (!gradient_.defined()) gradient_ = master_.new_empty(master_.sizes());
+  if (!gradient_.defined()) gradient_ = at::empty(shape_, device_);
   kernels.multiply(gradient_, result, output_gradient.t(), inputs);
+}
+
+at::Tensor Weight::take_gradient() {
+  gradient();
+  return std::exchange(gradient_, {});
 }
 
 }  // namespace shardwright

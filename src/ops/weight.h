@@ -2,39 +2,39 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <array>
+#include <utility>
+
 #include "ops/kernels.h"
 
 namespace shardwright {
 
-/// A rank's buffer for one WeightSpec. No weight enters autograd: an op looks its values up at each
-/// use, and adds to its gradient in place.
-///
-/// The gradient exists only from the first addition of a step until the update. It grows while
-/// backward frees activations, so the two share memory.
+/// One WeightSpec as ops see it on a rank. No weight enters autograd: an op looks its values up at
+/// each use, and adds to its gradient in place. So the values may be absent between uses, and the
+/// gradient may be added later, or taken away in parts.
 class Weight {
  public:
-  /// `master` is fp32 [rows, columns]; a vector is one column. Ops compute in `type`.
-  Weight(at::Tensor master, at::ScalarType type) : master_(std::move(master)), type_(type) {}
+  /// A vector is one column.
+  Weight(int64_t rows, int64_t columns, at::Device device)
+      : shape_{rows, columns}, device_(device) {}
 
-  /// What loading and the optimizer write. Call `refresh` afterwards.
-  const at::Tensor& master() const { return master_; }
-  void refresh();
-  /// What ops read: the master itself, or its copy in a narrower type.
+  /// In the type that ops compute in.
   const at::Tensor& values() const { return values_; }
-  /// Always fp32. Zeros, if nothing has been added.
-  const at::Tensor& gradient();
+  void set_values(at::Tensor values) { values_ = std::move(values); }
 
-  void add_gradient(const at::Tensor& gradient) {
-    this->gradient().add_(gradient.view_as(master_));
-  }
+  /// Always fp32. It exists only from the first addition until it is taken, so it grows into the
+  /// memory that backward frees.
+  const at::Tensor& gradient();
+  void add_gradient(const at::Tensor& gradient) { this->gradient().add_(gradient.view(shape_)); }
   /// Adds the gradient of `outputs = inputs * values^T`.
   void add_product_gradient(const Kernels& kernels, const at::Tensor& output_gradient,
                             const at::Tensor& inputs);
-  void release_gradient() { gradient_.reset(); }
+  /// All that was added since it was last taken, which may be zeros.
+  at::Tensor take_gradient();
 
  private:
-  at::Tensor master_;
-  at::ScalarType type_;
+  std::array<int64_t, 2> shape_;
+  at::Device device_;
   at::Tensor values_;
   at::Tensor gradient_;
 };

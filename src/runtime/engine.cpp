@@ -6,20 +6,9 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "schedule/schedules.h"
 
 namespace shardwright {
 namespace {
-
-Stage make_stage(const ModelSpec& model, Range units) {
-  Stage stage;
-  for (int64_t index = units.begin; index < units.end; ++index) {
-    const Unit unit =
-        std::visit([](const auto& spec) { return make_unit(spec); }, model.units[index]);
-    stage.insert(stage.end(), unit.begin(), unit.end());
-  }
-  return stage;
-}
 
 int64_t count_targets(std::span<const Sample> samples) {
   int64_t count = 0;
@@ -27,9 +16,9 @@ int64_t count_targets(std::span<const Sample> samples) {
   return count;
 }
 
-std::span<const Sample> part_of(std::span<const Sample> samples, int64_t parts, int64_t index) {
-  const Range part = even_part(std::ssize(samples), parts, index);
-  return samples.subspan(part.begin, part.size());
+Connection timed(Connection connection, Timeline& timeline) {
+  connection.timeline = &timeline;
+  return connection;
 }
 
 }  // namespace
@@ -37,61 +26,72 @@ std::span<const Sample> part_of(std::span<const Sample> samples, int64_t parts, 
 Engine::Engine(const Job& job, const RankSeat& seat)
     : job_(job),
       device_(job, seat.rank),
+      timeline_(device_.options().device()),
+      units_(make_units(job.source.spec)),
       parameters_(job.source, shard_of(job.source.spec, job.layout, seat.rank), job.seed,
                   device_.options()),
-      generation_(seat, device_.connection()) {
+      generation_(seat, timed(device_.connection(), timeline_)) {
   device_.check_is_own(generation_);
-  const int stage = job.layout.mesh.coordinates(seat.rank).pipeline;
-  stages_[stage] = make_stage(job.source.spec, job.layout.stages[stage]);
+  // Making groups blocks, which inside a step could meet a wait for a message.
+  groups();
+  generation_.everyone();
 }
 
-const Program& Engine::program(int microbatches, bool backward) {
-  const auto [entry, is_new] = programs_.try_emplace({microbatches, backward});
+Groups Engine::groups() { return {generation_, job_.layout, parameters_.shard()}; }
+
+const Engine::Route& Engine::route(int microbatches, bool backward) {
+  const auto [entry, is_new] = routes_.try_emplace({microbatches, backward});
   if (is_new) {
-    const int positions = job_.layout.mesh.pipeline;
-    entry->second = backward ? training_program(job_.layout.schedule, positions, microbatches)
-                             : forward_program(positions, microbatches);
+    const Layout& layout = job_.layout;
+    auto& [program, itinerary] = entry->second;
+    program = backward ? layout.pipeline.training_program(microbatches)
+                       : layout.pipeline.forward_program(microbatches);
+    itinerary = make_itinerary(job_.source.spec, units_, layout, program,
+                               layout.mesh.coordinates(generation_.rank()).pipeline);
   }
   return entry->second;
 }
 
-std::vector<Batch> Engine::my_batches(std::span<const Sample> samples, double target_weight) const {
+std::vector<Batch> Engine::my_batches(std::span<const Sample> samples, double target_weight,
+                                      std::optional<int64_t> dropout_step) const {
+  // Replicas meet in collectives inside a step, so all run the same Program. One that is short of
+  // samples fills up with a single untrained token.
+  static const Sample filler{.tokens = {0}, .targets = {kNoTarget}, .document_lengths = {1}};
   const Mesh& mesh = job_.layout.mesh;
-  const auto mine = part_of(samples, mesh.data, mesh.coordinates(generation_.rank()).data);
-  const int microbatches = static_cast<int>(divide_up(std::ssize(mine), job_.micro_batch));
+  const int64_t count = std::ssize(samples);
+  const Range mine = even_part(count, mesh.data, mesh.coordinates(generation_.rank()).data);
+  const int64_t microbatches = divide_up(divide_up(count, mesh.data), job_.micro_batch);
   std::vector<Batch> batches;
   batches.reserve(microbatches);
-  for (int index = 0; index < microbatches; ++index) {
-    batches.emplace_back(part_of(mine, microbatches, index), target_weight,
-                         device_.options().device());
+  for (int64_t index = 0; index < microbatches; ++index) {
+    const Range part = even_part(mine.size(), microbatches, index).shifted(mine.begin);
+    const auto chosen =
+        part.empty() ? std::span(&filler, 1) : samples.subspan(part.begin, part.size());
+    Batch& batch = batches.emplace_back(chosen, target_weight, device_.options().device());
+    if (!dropout_step || job_.dropout == 0) continue;
+    batch.use_dropout(job_.dropout, chosen, RandomStream(job_.seed, "dropout").child(*dropout_step),
+                      part.begin);
   }
   return batches;
 }
 
-std::vector<Batch> Engine::prepare(std::span<const Sample> samples) const {
+std::vector<Batch> Engine::prepare(std::span<const Sample> samples, int64_t step) const {
   // Dividing by the count of the whole step makes microbatches and replicas plain terms of a sum.
-  return my_batches(samples, 1.0 / std::max<int64_t>(count_targets(samples), 1));
+  return my_batches(samples, 1.0 / std::max<int64_t>(count_targets(samples), 1), step);
 }
 
 at::Tensor Engine::run(std::span<const Batch> batches, bool backward) {
-  const Mesh& mesh = job_.layout.mesh;
-  const int rank = generation_.rank();
-  const Executor executor{job_.source.spec,
-                          stages_,
-                          device_.kernels(),
-                          device_.options(),
-                          parameters_.weights(),
-                          generation_.group("tensor", mesh.tensor_group(rank)),
-                          generation_.group("pipeline", mesh.pipeline_group(rank))};
-  at::Tensor loss = executor.run(program(static_cast<int>(batches.size()), backward), batches);
-  if (mesh.coordinates(rank).tensor != 0) loss.zero_();  // Tensor ranks all have the same loss.
+  const Executor executor{job_.source.spec,  job_.layout, units_,   device_.kernels(),
+                          device_.options(), parameters_, groups(), timeline_};
+  const auto& [program, itinerary] = route(static_cast<int>(batches.size()), backward);
+  at::Tensor loss = executor.run(program, itinerary, batches);
+  if (executor.groups.tensor.index() != 0) loss.zero_();  // Tensor ranks all have the same loss.
   return loss;
 }
 
 Engine::StepTotals Engine::compute_gradients(std::span<const Batch> batches) {
-  for (auto& [id, weight] : parameters_.weights()) weight.release_gradient();
+  parameters_.drop_gradients();
   const at::Tensor loss = run(batches, /*backward=*/true);
-  parameters_.sum_gradients(generation_);
   const at::Tensor totals =
       at::stack({loss, parameters_.owned_gradient_squares(device_.kernels())});
   generation_.everyone().all_reduce(totals)->wait();
@@ -111,7 +111,7 @@ Engine::Evaluation Engine::evaluate(const Dataset& dataset) {
       samples.push_back(dataset.sample(next++));
     }
     targets += count_targets(samples);
-    loss.add_(run(my_batches(samples, 1), /*backward=*/false));
+    loss.add_(run(my_batches(samples, 1, std::nullopt), /*backward=*/false));
   }
   generation_.everyone().all_reduce(loss)->wait();
   return {loss.item<double>() / std::max<int64_t>(targets, 1), targets};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 
 #include "comm/generation.h"
@@ -20,8 +21,8 @@ class Engine {
   Engine(const Job& job, const RankSeat& seat);
 
   /// This replica's microbatches of a step, on their way to the device. It does not wait for them,
-  /// nor for earlier work, so the next step can be prepared while one runs.
-  std::vector<Batch> prepare(std::span<const Sample> samples) const;
+  /// nor for earlier work, so the next step can be prepared while one runs. `step` seeds dropout.
+  std::vector<Batch> prepare(std::span<const Sample> samples, int64_t step = 1) const;
 
   /// Scalars, left on the device.
   struct StepTotals {
@@ -40,20 +41,29 @@ class Engine {
 
   Parameters& parameters() { return parameters_; }
   Generation& generation() { return generation_; }
+  Timeline& timeline() { return timeline_; }
   const RankDevice& device() const { return device_; }
 
  private:
-  std::vector<Batch> my_batches(std::span<const Sample> samples, double target_weight) const;
+  struct Route {
+    Program program;
+    Itinerary itinerary;
+  };
+
+  std::vector<Batch> my_batches(std::span<const Sample> samples, double target_weight,
+                                std::optional<int64_t> dropout_step) const;
   /// The results of all ranks add up to the weighted loss.
   at::Tensor run(std::span<const Batch> batches, bool backward);
-  const Program& program(int microbatches, bool backward);
+  const Route& route(int microbatches, bool backward);
+  Groups groups();
 
   const Job& job_;
   RankDevice device_;
+  Timeline timeline_;
+  std::vector<Unit> units_;
   Parameters parameters_;
   Generation generation_;
-  std::map<int, Stage> stages_;
-  std::map<std::pair<int, bool>, Program> programs_;
+  std::map<std::pair<int, bool>, Route> routes_;
 };
 
 }  // namespace shardwright

@@ -1,31 +1,30 @@
 #pragma once
 
-#include <map>
-#include <memory>
 #include <span>
-#include <vector>
 
-#include "layers/unit.h"
-#include "schedule/program.h"
+#include "comm/timeline.h"
+#include "runtime/groups.h"
+#include "runtime/itinerary.h"
+#include "runtime/parameters.h"
 
 namespace shardwright {
 
-/// The phases of a stage's units, end to end.
-using Stage = std::vector<Phase>;
-
-/// Runs one rank's part of a Program, once. It knows nothing of any schedule or any layer.
+/// Runs one rank's Itinerary, once. It knows nothing of any schedule or any layer.
 struct Executor {
   const ModelSpec& model;
-  const std::map<int, Stage>& stages;
+  const Layout& layout;
+  std::span<const Unit> units;
   const Kernels& kernels;
   at::TensorOptions activations;
-  Weights& weights;
-  Communicator& tensor_group;
-  Communicator& pipeline_group;
+  Parameters& parameters;
+  Groups groups;
+  Timeline& timeline;
 
-  /// Adds to the weights' gradients, if the program has backward passes. Returns the weighted loss
-  /// of `batches` on the ranks that hold the head, and zero on the others.
-  at::Tensor run(const Program& program, std::span<const Batch> batches) const;
+  /// If the program has backward passes, leaves every holder of a cell with the whole of its
+  /// gradient, and with the same bits. Returns the weighted loss of the microbatches whose head
+  /// this rank ran.
+  at::Tensor run(const Program& program, const Itinerary& itinerary,
+                 std::span<const Batch> batches) const;
 };
 
 }  // namespace shardwright

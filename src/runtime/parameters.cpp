@@ -1,55 +1,18 @@
 #include "runtime/parameters.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
 #include "runtime/box_io.h"
 
 namespace shardwright {
-namespace {
 
 using at::Tensor;
 
-// Below this a collective's latency costs more than copying the cell into a shared bucket.
-constexpr int64_t kBucketedElements = 1 << 16;
-
-Tensor box_of(const Tensor& matrix, const Box& box) {
-  return matrix.slice(0, box.rows.begin, box.rows.end).slice(1, box.columns.begin, box.columns.end);
-}
-
-void sum_over(Communicator& holders, const Tensors& gradients) {
-  Tensors bucketed;
-  Tensors flat;
-  for (const Tensor& gradient : gradients) {
-    if (gradient.numel() < kBucketedElements) {
-      bucketed.push_back(gradient);
-      flat.push_back(gradient.flatten());
-      continue;
-    }
-    const Tensor dense = gradient.contiguous();
-    holders.all_reduce(dense)->wait();
-    if (!dense.is_same(gradient)) gradient.copy_(dense);
-  }
-  if (bucketed.empty()) return;
-  const Tensor bucket = at::cat(flat);
-  holders.all_reduce(bucket)->wait();
-  int64_t offset = 0;
-  for (const Tensor& gradient : bucketed) {
-    gradient.copy_(bucket.narrow(0, offset, gradient.numel()).view(gradient.sizes()));
-    offset += gradient.numel();
-  }
-}
-
-}  // namespace
-
 Parameters::Parameters(const ModelSource& source, Shard shard, uint64_t seed,
                        at::TensorOptions options)
-    : model_(source.spec), device_(options.device()), shard_(std::move(shard)) {
-  for (const auto& [id, shape] : shard_.buffers) {
-    weights_.try_emplace(id, at::empty({shape.rows, shape.columns}, device_),
-                         options.dtype().toScalarType());
-  }
+    : model_(source.spec), options_(options), shard_(std::move(shard)) {
+  for (const auto& [id, buffer] : shard_.buffers) allocate(id, buffer);
   for (const Cell& cell : shard_.cells) {
     const TensorSpec& tensor = model_.tensors[cell.tensor];
     if (source.weights) {
@@ -58,32 +21,69 @@ Parameters::Parameters(const ModelSource& source, Shard shard, uint64_t seed,
       draw_box(seed, tensor, cell.box, values(cell));
     }
   }
-  for (auto& [id, weight] : weights_) weight.refresh();
+  for (const auto& [id, buffer] : shard_.buffers) mark_updated(id);
 }
 
-Tensor Parameters::values(const Cell& cell) const {
-  return box_of(weights_.at(cell.weight).master(), cell.local);
+void Parameters::allocate(WeightId id, const Shard::Buffer& buffer) {
+  Weight& weight =
+      weights_.try_emplace(id, buffer.rows, buffer.columns, options_.device()).first->second;
+  if (!buffer.transient) weight.set_values(at::empty({buffer.rows, buffer.columns}, options_));
+  kept_[id].values = !buffer.transient && options_.dtype() == at::kFloat
+                         ? weight.values().slice(0, buffer.kept.begin, buffer.kept.end)
+                         : at::empty({buffer.kept.size(), buffer.columns}, options_.device());
 }
 
-Tensor Parameters::gradient(const Cell& cell) {
-  return box_of(weights_.at(cell.weight).gradient(), cell.local);
+Tensor Parameters::cell_of(const Tensor& kept_rows, const Cell& cell) {
+  const auto [rows, columns] = cell.local;
+  return kept_rows.slice(0, rows.begin, rows.end).slice(1, columns.begin, columns.end);
 }
 
-void Parameters::sum_gradients(Generation& generation) {
-  // The map's order is the same on every rank, so no two groups wait on each other.
-  std::map<std::vector<int>, Tensors> by_holders;
-  for (const Cell& cell : shard_.cells) {
-    if (cell.holders.size() == 1) continue;
-    if (!cell.contributes) gradient(cell).zero_();
-    by_holders[cell.holders].push_back(gradient(cell));
+const Tensor& Parameters::gradient(WeightId id) {
+  Kept& kept = kept_.at(id);
+  if (!kept.gradient.defined()) {
+    kept.gradient = shard_.buffers.at(id).sharded ? kept.values.new_zeros(kept.values.sizes())
+                                                  : weights_.at(id).take_gradient();
   }
-  for (const auto& [holders, gradients] : by_holders) {
-    sum_over(generation.group("holders", holders), gradients);
-  }
+  return kept.gradient;
+}
+
+void Parameters::add_gradient(WeightId id, const Tensor& rows) {
+  Tensor& sum = kept_.at(id).gradient;
+  sum = sum.defined() ? sum.add_(rows) : rows;
+}
+
+void Parameters::drop_gradients() {
+  for (auto& [id, kept] : kept_) kept.gradient.reset();
+}
+
+void Parameters::mark_updated(WeightId id) {
+  Kept& kept = kept_.at(id);
+  kept.gradient.reset();
+  kept.gathered = !shard_.buffers.at(id).sharded;
+  if (kept.gathered && options_.dtype() != at::kFloat) weights_.at(id).values().copy_(kept.values);
+}
+
+Incoming Parameters::gather_values(WeightId id, Communicator& group) const {
+  const Shard::Buffer& buffer = shard_.buffers.at(id);
+  // A gather's input may not lie inside its output.
+  const Tensor mine = values(id).to(options_, /*non_blocking=*/false, /*copy=*/!buffer.transient);
+  return buffer.transient ? gather_rows(group, mine, buffer.rows)
+                          : gather_rows(group, mine, weights_.at(id).values());
+}
+
+void Parameters::set_values(WeightId id, Tensor whole) {
+  weights_.at(id).set_values(std::move(whole));
+  kept_.at(id).gathered = true;
+}
+
+void Parameters::drop_transient_values(WeightId id) {
+  if (!shard_.buffers.at(id).transient) return;
+  weights_.at(id).set_values({});
+  kept_.at(id).gathered = false;
 }
 
 Tensor Parameters::owned_gradient_squares(const Kernels& kernels) {
-  Tensor sum = at::zeros({}, at::device(device_).dtype(at::kDouble));
+  Tensor sum = at::zeros({}, options_.dtype(at::kDouble));
   for (const Cell& cell : shard_.cells) {
     if (cell.owned) sum.add_(kernels.sum_of_squares(gradient(cell)));
   }

@@ -1,26 +1,42 @@
 #pragma once
 
-#include "comm/generation.h"
+#include "comm/rows.h"
 #include "layers/unit.h"
 #include "layout/shard.h"
 #include "model/model_source.h"
 
 namespace shardwright {
 
-/// A rank's weights and gradients. Everything here is a loop over the cells of its Shard.
+/// A rank's weights and gradients: the fp32 rows that it keeps, and the Weights that ops use. They
+/// are the same memory unless bf16 or ZeRO sets them apart.
 class Parameters {
  public:
   /// Reads this rank's bytes alone. With no stored weights, draws them from the seed, as a function
   /// of each element's name and place in its full tensor.
   Parameters(const ModelSource& source, Shard shard, uint64_t seed, at::TensorOptions options);
 
-  Weights& weights() { return weights_; }
   const Shard& shard() const { return shard_; }
-  at::Tensor values(const Cell& cell) const;
-  at::Tensor gradient(const Cell& cell);
+  Weights& weights() { return weights_; }
 
-  /// Leaves every holder of a cell with the whole of its gradient, and with the same bits.
-  void sum_gradients(Generation& generation);
+  // The kept rows, and boxes of them. Ask for a gradient only once ops have finished adding to it.
+  const at::Tensor& values(WeightId id) const { return kept_.at(id).values; }
+  const at::Tensor& gradient(WeightId id);
+  at::Tensor values(const Cell& cell) const { return cell_of(values(cell.weight), cell); }
+  at::Tensor gradient(const Cell& cell) { return cell_of(gradient(cell.weight), cell); }
+  static at::Tensor cell_of(const at::Tensor& kept_rows, const Cell& cell);
+
+  /// For a sharded weight. It may keep `rows` itself.
+  void add_gradient(WeightId id, const at::Tensor& rows);
+  void drop_gradients();
+  /// Call it after changing the kept values. It drops their gradient.
+  void mark_updated(WeightId id);
+
+  // Ops cannot use a sharded weight until its ZeRO group has gathered it.
+  bool lacks_values(WeightId id) const { return !kept_.at(id).gathered; }
+  Incoming gather_values(WeightId id, Communicator& group) const;
+  void set_values(WeightId id, at::Tensor whole);
+  void drop_transient_values(WeightId id);
+
   /// This rank's term of the squared gradient norm, in which each element counts once.
   at::Tensor owned_gradient_squares(const Kernels& kernels);
 
@@ -29,9 +45,18 @@ class Parameters {
   void save_gradients(const TensorFiles& files);
 
  private:
+  struct Kept {
+    at::Tensor values;
+    at::Tensor gradient;
+    bool gathered = false;
+  };
+
+  void allocate(WeightId id, const Shard::Buffer& buffer);
+
   const ModelSpec& model_;
-  at::Device device_;
+  at::TensorOptions options_;
   Shard shard_;
+  std::map<WeightId, Kept> kept_;
   Weights weights_;
 };
 

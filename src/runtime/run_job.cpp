@@ -6,22 +6,36 @@
 namespace shardwright {
 namespace {
 
+// In training with AdamW, whose two moments are fp32, as the gradient and the kept values are.
+int64_t parameter_bytes(const Job& job, const Shard::Buffer& buffer) {
+  const int64_t whole = buffer.rows * buffer.columns;
+  const int64_t kept = buffer.kept.size() * buffer.columns;
+  const int64_t resident = buffer.transient ? 0 : whole;
+  const int64_t values =
+      job.precision == Precision::bf16 ? 4 * kept + 2 * resident : 4 * std::max(kept, resident);
+  return values + 4 * (job.layout.zero >= 2 ? kept : whole) + 8 * kept;
+}
+
 [[noreturn]] void explain_out_of_memory(const Job& job, int rank, std::string_view detail) {
+  const Layout& layout = job.layout;
   int64_t elements = 0;
-  for (const auto& [id, shape] : shard_of(job.source.spec, job.layout, rank).buffers) {
-    elements += shape.rows * shape.columns;
+  int64_t bytes = 0;
+  for (const auto& [id, buffer] : shard_of(job.source.spec, layout, rank).buffers) {
+    elements += buffer.rows * buffer.columns;
+    bytes += parameter_bytes(job, buffer);
   }
-  // Values, gradient and two moments in fp32, and under bf16 a working copy.
-  const int64_t bytes_each = job.precision == Precision::bf16 ? 18 : 16;
   throw Failure(
       "out of memory. This rank's {} parameters take up to {} in training; to shrink that, raise "
-      "--tp or --pp, or use --optimizer sgd. "
+      "--tp or --pp{}, or use --optimizer sgd. "
       "The rest is activations, for {} tokens at a time; to shrink those, lower --micro-batch ({}) "
-      "or --seq-len ({}){}. "
+      "or --seq-len ({}){}{}{}. "
       "The allocator said: {}",
-      format_count(elements), format_bytes(elements * bytes_each),
+      format_count(elements), format_bytes(bytes),
+      layout.mesh.data > 1 && layout.zero < 3 ? " or --zero" : "",
       job.micro_batch * job.sequence_length, job.micro_batch, job.sequence_length,
-      job.layout.schedule == "gpipe" ? ", or use --schedule 1f1b" : "", detail);
+      layout.recompute != Recompute::full ? ", or use --recompute full" : "",
+      layout.mesh.tensor > 1 && !layout.sequence_parallel ? ", or use --sp" : "",
+      layout.schedule == "gpipe" ? ", or use --schedule 1f1b" : "", detail);
 }
 
 }  // namespace

@@ -5,20 +5,20 @@
 namespace shardwright {
 
 Program add_transfers(Program program) {
-  const std::map<Compute, Slot> slots = simulate(program, {});
+  const Slots slots = simulate(program, {});
 
-  std::vector<std::map<double, Post>> posts(program.actions.size());
+  std::vector<std::map<double, Post>> posts(program.positions());
   for (const auto& [producer, from] : slots) {
-    const auto consumer = slots.find(consumer_of(producer));
-    if (consumer == slots.end() || consumer->second.position == from.position) continue;
-    const int to = consumer->second.position;
-    posts[from.position][from.end].transfers.push_back(
-        {Transfer::Direction::send, to, consumer->first});
+    const std::optional<Compute> consumer = consumer_of(program, producer);
+    if (!consumer) continue;
+    const int to = slots.at(*consumer).position;
+    if (to == from.position) continue;
+    posts[from.position][from.end].transfers.push_back({Transfer::Direction::send, to, *consumer});
     posts[to][from.end].transfers.push_back(
-        {Transfer::Direction::receive, from.position, consumer->first});
+        {Transfer::Direction::receive, from.position, *consumer});
   }
 
-  for (size_t position = 0; position < posts.size(); ++position) {
+  for (int position = 0; position < program.positions(); ++position) {
     std::vector<Action> merged;
     auto post = posts[position].begin();
     const auto post_until = [&](double time) {
@@ -27,7 +27,7 @@ Program add_transfers(Program program) {
       }
     };
     for (const Action& action : program.actions[position]) {
-      const Slot& slot = slots.at(std::get<Compute>(action));
+      const Slot& slot = slots.at(computes_of(action).front());
       post_until(slot.start);
       merged.push_back(action);
       post_until(slot.end);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 
@@ -37,30 +38,31 @@ class Walk {
     if (!me.unmatched.empty()) return match_one(position);
     if (me.next == program_.actions[position].size()) return false;
     const Action& action = program_.actions[position][me.next++];
-    if (const auto* post = std::get_if<Post>(&action)) {
-      me.unmatched = post->transfers;
-    } else {
-      compute(me, std::get<Compute>(action));
+    if (const auto* post = std::get_if<Post>(&action)) me.unmatched = post->transfers;
+    const std::vector<Compute> computes = computes_of(action);
+    for (const Compute& compute : computes) start(me, compute);
+    for (const Compute& compute : computes) {
+      me.done.insert(compute);
+      if (const auto consumer = consumer_of(program_, compute)) me.inputs.insert(*consumer);
     }
     return true;
   }
 
-  void compute(Position& me, Compute action) {
-    const bool in_range = action.stage >= 0 && action.stage < program_.stages &&
-                          action.microbatch >= 0 && action.microbatch < program_.microbatches;
-    if (!in_range || !done_.insert(action).second) {
-      throw Failure("the schedule runs {} twice, or out of range", describe(action));
+  void start(Position& me, Compute compute) {
+    const bool in_range =
+        compute.stage >= 0 && compute.stage < program_.stages && compute.microbatch >= 0 &&
+        compute.microbatch < program_.microbatches &&
+        (compute.pass != Pass::weight_gradient || program_.splits(compute.as(Pass::backward)));
+    if (!in_range || !done_.insert(compute).second) {
+      throw Failure("the schedule runs {} twice, or out of range", name(compute));
     }
-    for (const Compute& needed : prerequisites(program_, action)) {
+    for (const Compute& needed : prerequisites(program_, compute)) {
       const bool present =
-          needed.stage == action.stage ? me.done.contains(needed) : me.inputs.erase(action) == 1;
+          needed.stage == compute.stage ? me.done.contains(needed) : me.inputs.erase(compute) == 1;
       if (!present) {
-        throw Failure("the schedule runs {} without the result of {}", describe(action),
-                      describe(needed));
+        throw Failure("the schedule runs {} without the result of {}", name(compute), name(needed));
       }
     }
-    me.done.insert(action);
-    me.inputs.insert(consumer_of(action));
   }
 
   // Matches by order alone, as a transport would, and only then looks at what was matched.
@@ -75,11 +77,10 @@ class Walk {
       if (receive == peer.unmatched.end()) continue;
       if (receive->consumer != send->consumer) {
         throw Failure("the schedule's messages cross: the input of {} is received as that of {}",
-                      describe(send->consumer), describe(receive->consumer));
+                      name(send->consumer), name(receive->consumer));
       }
       if (me.inputs.erase(send->consumer) == 0) {
-        throw Failure("the schedule sends the input of {} before it exists",
-                      describe(send->consumer));
+        throw Failure("the schedule sends the input of {} before it exists", name(send->consumer));
       }
       peer.inputs.insert(send->consumer);
       peer.unmatched.erase(receive);
@@ -93,13 +94,17 @@ class Walk {
     for (size_t position = 0; position < positions_.size(); ++position) {
       if (positions_[position].unmatched.empty()) continue;
       throw Failure("the schedule deadlocks: position {} waits for ever to pass on the input of {}",
-                    position, describe(positions_[position].unmatched.front().consumer));
+                    position, name(positions_[position].unmatched.front().consumer));
     }
-    const int expected = program_.stages * program_.microbatches * (program_.has_backward ? 2 : 1);
+    const int64_t expected =
+        program_.stages * program_.microbatches * (program_.has_backward ? 2 : 1) +
+        std::ssize(program_.split_backwards);
     if (std::ssize(done_) != expected) {
       throw Failure("the schedule runs {} of {} computations", done_.size(), expected);
     }
   }
+
+  std::string name(Compute compute) const { return describe(program_, compute); }
 
   const Program& program_;
   std::vector<Position> positions_;

@@ -2,27 +2,37 @@
 
 #include <map>
 
-#include "layers/unit.h"
+#include "runtime/engine.h"
 #include "train/settings.h"
 
 namespace shardwright {
 
-/// AdamW or plain SGD, with clipping. An update is local: holders of an element have the same
-/// gradient and the same state, and so stay equal without communicating.
+/// AdamW, LAMB or plain SGD, with clipping, on the rows that a rank keeps. Holders of an element
+/// have the same gradient and the same state, and so stay equal without sending it.
 class Optimizer {
  public:
-  Optimizer(OptimizerSettings settings, const ModelSpec& model, const Kernels& kernels)
-      : settings_(std::move(settings)), model_(model), kernels_(kernels) {}
+  Optimizer(OptimizerSettings settings, const ModelSpec& model, Engine& engine)
+      : settings_(std::move(settings)),
+        model_(model),
+        engine_(engine),
+        parameters_(engine.parameters()),
+        kernels_(engine.device().kernels()) {}
 
   /// `gradient_norm` is that of the whole model.
-  void update(Weights& weights, const at::Tensor& gradient_norm, double learning_rate);
+  void update(const at::Tensor& gradient_norm, double learning_rate);
 
  private:
   AdamStep adam_step(WeightId id, double learning_rate) const;
-  const Kernels::Moments& moments(WeightId id, const at::Tensor& values);
+  const Kernels::Moments& moments(WeightId id);
+  at::Tensor lamb_direction(WeightId id, const Kernels::Moments& moments,
+                            const at::Tensor& gradient, const at::Tensor& scale) const;
+  at::Tensor trust_ratios(const at::Tensor& scale);
+  void update_by_lamb(const at::Tensor& scale, double learning_rate);
 
   OptimizerSettings settings_;
   const ModelSpec& model_;
+  Engine& engine_;
+  Parameters& parameters_;
   const Kernels& kernels_;
   int64_t updates_ = 0;
   std::map<WeightId, Kernels::Moments> moments_;

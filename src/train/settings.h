@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
+
+#include "base/range.h"
 
 namespace shardwright {
 
@@ -24,6 +27,34 @@ struct LearningRate {
 
   /// `step` counts from 1 to `steps`.
   double at(int64_t step, int64_t steps) const;
+};
+
+/// How many samples each step takes: a constant number, after an optional ramp.
+class BatchSizes {
+ public:
+  /// As in Megatron-LM: from `start` up by `increment`, in equal stretches of the first `samples`.
+  struct Ramp {
+    int64_t start = 1;
+    int64_t increment = 1;
+    int64_t samples = 0;
+  };
+
+  explicit BatchSizes(int64_t full = 1) : runs_{{.size = full}} {}
+  BatchSizes(int64_t full, Ramp ramp);
+
+  /// The places in the order of samples that `step`, from 1, takes.
+  Range samples_of(int64_t step) const;
+  int64_t steps_for(int64_t samples) const;
+
+ private:
+  // Steps of one size. The last run never ends.
+  struct Run {
+    int64_t steps_before = 0;
+    int64_t samples_before = 0;
+    int64_t size = 1;
+  };
+
+  std::vector<Run> runs_;
 };
 
 }  // namespace shardwright

@@ -18,6 +18,10 @@ void StepLog::append_metrics(const StepRecord& record) {
                   record.seconds, record.tokens, record.tokens / record.seconds);
   line += fmt::format(R"(, "tflops": {:.6g}, "peak_memory_bytes": {})",
                       record.flops / record.seconds / 1e12, record.peak_memory_bytes);
+  line += fmt::format(R"(, "samples": {}, "compute_seconds": {:.6g}, )"
+                      R"("communication_seconds": {:.6g}, "idle_seconds": {:.6g})",
+                      record.samples, record.split.compute, record.split.communication,
+                      record.split.idle);
   if (peak_flops_) line += fmt::format(R"(, "mfu": {:.6g})", utilisation(record));
   if (record.validation_loss) line += fmt::format(R"(, "eval_loss": {})", *record.validation_loss);
   line += "}\n";
@@ -32,6 +36,11 @@ void StepLog::add(const StepRecord& record) {
   std::string line = fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s", record.step, steps_,
                                  record.loss, record.tokens / record.seconds);
   if (peak_flops_) line += fmt::format("  MFU {:.1f}%", 100 * utilisation(record));
+  if (const TimeSplit& split = record.split; split.compute < split.total()) {
+    const double percent = 100 / split.total();
+    line += fmt::format("  compute {:.0f}% comm {:.0f}% idle {:.0f}%", split.compute * percent,
+                        split.communication * percent, split.idle * percent);
+  }
   line += fmt::format("  peak {}", format_bytes(record.peak_memory_bytes));
   if (record.step < steps_) {
     line += fmt::format("  {} left", format_duration((steps_ - record.step) * recent_seconds_));

@@ -8,12 +8,28 @@
 
 namespace shardwright {
 
+/// Where a step's seconds went, on the average rank.
+struct TimeSplit {
+  double compute = 0;
+  double communication = 0;  ///< Only what computation did not hide.
+  double idle = 0;           ///< Waiting for another pipeline stage.
+
+  double total() const { return compute + communication + idle; }
+  void operator+=(const TimeSplit& other) {
+    compute += other.compute;
+    communication += other.communication;
+    idle += other.idle;
+  }
+};
+
 struct StepRecord {
   int64_t step = 0;
   double loss = 0;
   double gradient_norm = 0;
   double learning_rate = 0;
   double seconds = 0;
+  TimeSplit split;
+  int64_t samples = 0;
   int64_t tokens = 0;
   double flops = 0;
   int64_t peak_memory_bytes = 0;

@@ -4,16 +4,17 @@
 #include <unistd.h>
 
 #include <array>
-#include <chrono>
 #include <cmath>
 
 #include "base/error.h"
 #include "data/sample_order.h"
 #include "launch/rank_report.h"
 #include "model/output_folder.h"
+#include "ops/upload.h"
 #include "runtime/run_job.h"
 #include "train/optimizer.h"
 #include "train/step_log.h"
+#include "train/trace_file.h"
 
 namespace shardwright {
 namespace {
@@ -35,12 +36,14 @@ double training_flops(const ModelSpec& model, const Sample& sample) {
 // One rank's step loop.
 class Trainer {
  public:
-  Trainer(const Job& job, const TrainingPlan& plan, const OutputFolder& folder, Engine& engine)
+  Trainer(const Job& job, const TrainingPlan& plan, const OutputFolder& folder,
+          const std::optional<TraceFile>& trace, Engine& engine)
       : job_(job),
         plan_(plan),
-        steps_(divide_up(plan.samples, job.global_batch)),
+        steps_(plan.steps()),
+        trace_(trace),
         engine_(engine),
-        optimizer_(plan.optimizer, job.source.spec, engine.device().kernels()) {
+        optimizer_(plan.optimizer, job.source.spec, engine) {
     if (engine.generation().rank() == 0)
       log_.emplace(folder.metrics_file(), steps_, plan.peak_flops);
   }
@@ -59,6 +62,7 @@ class Trainer {
       if (log_) log_->add(record);
       summary.tokens += record.tokens;
       summary.seconds += record.seconds;
+      summary.split += record.split;
       summary.loss = record.loss;
     }
     engine_.parameters().save_values(output);
@@ -70,9 +74,9 @@ class Trainer {
   std::vector<Sample> samples_of(int64_t step) const {
     const Dataset& data = *plan_.data.training;
     const SampleOrder order{data.size(), job_.seed, plan_.shuffle};
-    const int64_t end = std::min(plan_.samples, step * job_.global_batch);
+    const Range taken = plan_.batches.samples_of(step).within({0, plan_.samples});
     std::vector<Sample> samples;
-    for (int64_t position = (step - 1) * job_.global_batch; position < end; ++position) {
+    for (int64_t position = taken.begin; position < taken.end; ++position) {
       samples.push_back(data.sample(order.at(position)));
     }
     return samples;
@@ -80,30 +84,53 @@ class Trainer {
 
   void prepare(int64_t step) {
     const std::vector<Sample> samples = samples_of(step);
-    next_ = {.step = step, .learning_rate = plan_.learning_rate.at(step, steps_)};
+    next_ = {.step = step,
+             .learning_rate = plan_.learning_rate.at(step, steps_),
+             .samples = std::ssize(samples)};
     for (const Sample& sample : samples) {
       next_.tokens += std::ssize(sample.tokens);
       next_.flops += training_flops(job_.source.spec, sample);
     }
-    next_batches_ = engine_.prepare(samples);
+    next_batches_ = engine_.prepare(samples, step);
   }
 
   StepRecord take_step(int64_t step) {
-    const auto start = std::chrono::steady_clock::now();
+    const double start = steady_seconds();
+    Timeline& timeline = engine_.timeline();
+    timeline.start();
     StepRecord record = next_;
     const Engine::StepTotals totals = engine_.compute_gradients(next_batches_);
-    optimizer_.update(engine_.parameters().weights(), totals.gradient_norm, record.learning_rate);
+    const size_t update = timeline.open(Activity::compute, "update");
+    optimizer_.update(totals.gradient_norm, record.learning_rate);
+    timeline.close(update);
     if (step < steps_) prepare(step + 1);
 
     // The host waits for a GPU only here, with the whole step and the next batches queued.
     record.peak_memory_bytes = engine_.device().peak_bytes();
     record.loss = totals.loss.item<double>();
     record.gradient_norm = totals.gradient_norm.item<double>();
-    record.seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const std::vector<Span> spans = timeline.finish();
+    record.split = mean_split(spans, steady_seconds() - start);
+    record.seconds = steady_seconds() - start;
+    if (trace_) trace_->append(engine_.generation().rank(), step, spans);
     check_finite(record.loss + record.gradient_norm,
                  fmt::format("loss or gradient of step {}", step));
     return record;
+  }
+
+  // Over all ranks.
+  TimeSplit mean_split(const std::vector<Span>& spans, double seconds) {
+    double communication = 0;
+    double idle = 0;
+    for (const Span& span : spans) {
+      if (span.activity == Activity::communication) communication += span.end - span.start;
+      if (span.activity == Activity::idle) idle += span.end - span.start;
+    }
+    const at::Tensor sums = upload(std::vector{seconds - communication - idle, communication, idle},
+                                   engine_.device().options().device());
+    engine_.generation().everyone().all_reduce(sums)->wait();
+    const at::Tensor means = sums.cpu().div(job_.layout.mesh.ranks());
+    return {means[0].item<double>(), means[1].item<double>(), means[2].item<double>()};
   }
 
   std::optional<double> validate() {
@@ -122,6 +149,7 @@ class Trainer {
   const Job& job_;
   const TrainingPlan& plan_;
   int64_t steps_;
+  const std::optional<TraceFile>& trace_;
   Engine& engine_;
   Optimizer optimizer_;
   std::optional<StepLog> log_;
@@ -160,9 +188,13 @@ TrainingSummary train(const Job& job, const TrainingPlan& plan) {
   OutputFolder folder(plan.out, plan.overwrite);
   const TensorFiles output = folder.stage(job.source, plan.chat_template);
   const RanksFile ranks_file(plan.out);
+  std::optional<TraceFile> trace;
+  if (plan.trace) trace.emplace(*plan.trace, job.layout.mesh);
   const auto reports = run_job(
       job,
-      [&](Engine& engine) { return to_report(Trainer(job, plan, folder, engine).run(output)); },
+      [&](Engine& engine) {
+        return to_report(Trainer(job, plan, folder, trace, engine).run(output));
+      },
       [&](const std::vector<pid_t>& pids) { ranks_file.write(pids); });
   folder.commit();
   auto summary = from_report<TrainingSummary>(reports.front());

@@ -6,6 +6,7 @@
 #include "data/load_dataset.h"
 #include "runtime/job.h"
 #include "train/settings.h"
+#include "train/step_log.h"
 
 namespace shardwright {
 
@@ -13,6 +14,7 @@ struct TrainingPlan {
   DataSplit data;
   /// How many samples to train on, over all epochs. The last step may have fewer than the others.
   int64_t samples = 0;
+  BatchSizes batches;
   bool shuffle = true;
   int64_t evaluate_every = 0;  ///< Besides before the first step and after the last.
   OptimizerSettings optimizer;
@@ -22,12 +24,16 @@ struct TrainingPlan {
   std::filesystem::path out;
   bool overwrite = false;
   std::optional<std::filesystem::path> chat_template;  ///< To save in place of the model's own.
+  std::optional<std::filesystem::path> trace;
+
+  int64_t steps() const { return batches.steps_for(samples); }
 };
 
 struct TrainingSummary {
   int64_t steps = 0;
   int64_t tokens = 0;
   double seconds = 0;             ///< In steps alone.
+  TimeSplit split;                ///< Of `seconds`.
   double loss = 0;                ///< Of the last step.
   int64_t peak_memory_bytes = 0;  ///< Of the rank that needed most.
   std::optional<double> first_validation_loss;

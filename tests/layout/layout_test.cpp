@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "layout/balance.h"
 #include "layout/shard.h"
 #include "model/read_model_spec.h"
 #include "support/models.h"
@@ -36,18 +37,28 @@ TEST(Balance, GivesEveryUnitOneStageAndEveryStageAUnit) {
   }
 }
 
+TEST(Balance, LightensTheOtherStageOfThePositionThatHasTheHead) {
+  std::vector<double> costs(13, 1);
+  costs.back() = 8;
+  const std::vector<Range> stages = balance_stages(costs, choose_schedule("zb-v", 2));
+  EXPECT_EQ(stages[0].size(), 2);
+  EXPECT_EQ(stages[3].size(), 1);
+}
+
 TEST(Layout, RefusesRanksThatWouldHoldNothing) {
   const ModelSpec model = awkward_model("llama");
-  EXPECT_THAT([&] { make_layout(model, {.tensor = 10}, "1f1b", 8); },
-              refused_with("--tp 10", "9 heads"));
-  EXPECT_THAT([&] { make_layout(model, {.pipeline = 9}, "1f1b", 8); },
-              refused_with("--pp 9", "8 units"));
+  EXPECT_THAT([&] { make_layout(model, {{.tensor = 10}}, 8); }, refused_with("--tp 10", "9 heads"));
+  EXPECT_THAT([&] { make_layout(model, {{.pipeline = 9}}, 8); }, refused_with("--pp 9", "8 units"));
+  EXPECT_THAT([&] { make_layout(model, {{.pipeline = 5}, "zb-v"}, 8); },
+              refused_with("10 stages", "--pp 4 or less", "zb-h1"));
+  EXPECT_THAT([&] { make_layout(model, {{.pipeline = 3}, "interleaved", 3}, 8); },
+              refused_with("9 stages", "--pp 2 or less", "--chunks 2 or less"));
 }
 
 TEST(Shard, SharesTheKvHeadThatBothRanksRead) {
   const ModelSpec model = awkward_model("llama");
   std::vector<std::pair<Range, std::vector<int>>> keys;
-  for (const Cell& cell : shard_of(model, make_layout(model, {.tensor = 2}, "1f1b", 8), 1).cells) {
+  for (const Cell& cell : shard_of(model, make_layout(model, {{.tensor = 2}}, 8), 1).cells) {
     if (model.tensors[cell.tensor].name != "model.layers.0.self_attn.k_proj.weight") continue;
     keys.emplace_back(cell.box.rows, cell.holders);
     EXPECT_TRUE(cell.contributes);
@@ -55,14 +66,14 @@ TEST(Shard, SharesTheKvHeadThatBothRanksRead) {
   EXPECT_EQ(keys, (decltype(keys){{{6, 12}, {0, 1}}, {{12, 18}, {1}}}));
 }
 
-void expect_consistent_shards(const ModelSpec& model, Mesh mesh) {
-  const Layout layout = make_layout(model, mesh, "1f1b", 8);
+void expect_consistent_shards(const ModelSpec& model, const Strategy& strategy) {
+  const Layout layout = make_layout(model, strategy, 8);
   std::map<std::tuple<int, Range, Range>, std::pair<std::vector<int>, std::vector<int>>> holders;
   std::set<std::tuple<int, int64_t, int64_t>> owned;
-  for (int rank = 0; rank < mesh.ranks(); ++rank) {
+  for (int rank = 0; rank < layout.mesh.ranks(); ++rank) {
     const Shard shard = shard_of(model, layout, rank);
     int64_t untiled = 0;
-    for (const auto& [id, shape] : shard.buffers) untiled += shape.rows * shape.columns;
+    for (const auto& [id, buffer] : shard.buffers) untiled += buffer.kept.size() * buffer.columns;
     for (const Cell& cell : shard.cells) {
       untiled -= cell.local.elements();
       auto& [claimed, actual] = holders[{cell.tensor, cell.box.rows, cell.box.columns}];
@@ -85,7 +96,13 @@ void expect_consistent_shards(const ModelSpec& model, Mesh mesh) {
 TEST(Shard, GivesEveryElementOneOwnerAndHoldersThatAgree) {
   for (const char* family : {"gpt2", "qwen3"}) {
     const ModelSpec model = awkward_model(family);
-    for (const Mesh mesh : meshes_up_to(8)) expect_consistent_shards(model, mesh);
+    for (const Mesh mesh : meshes_up_to(8)) {
+      expect_consistent_shards(model, {mesh});
+      expect_consistent_shards(model, {.mesh = mesh,
+                                       .schedule = mesh.pipeline % 2 == 0 ? "dualpipe" : "1f1b",
+                                       .zero = 3,
+                                       .zero_group = std::min(mesh.data, 3)});
+    }
   }
 }
 

@@ -90,9 +90,26 @@ def relative_error(actual, expected):
     return ((actual.double() - expected.double()).norm() / expected.double().norm()).item()
 
 
+def prepare(folder, model, samples):
+    model.save_pretrained(folder / "model")
+    tokens = write_tokens(folder / "tokens.bin", samples, 21)
+    flags = {"model": folder / "model", "data": folder / "tokens.bin", "seq_len": 21}
+    return tokens, flags
+
+
+def assert_same_update(start, expected, folder, tolerance):
+    trained = dict(load_model(folder).named_parameters())
+    for name, weight in expected.named_parameters():
+        assert relative_error(trained[name] - start[name], weight - start[name]) < tolerance, name
+
+
+def snapshot(model):
+    return {name: weight.detach().clone() for name, weight in model.named_parameters()}
+
+
 def command(name, **flags):
     words = ["shardwright", name]
-    if name != "tokenize":
+    if name not in ("tokenize", "pipeline"):
         flags = {"device": "cpu"} | flags  # scripts/gpu-check is what checks GPUs.
     for flag, value in flags.items():
         words.append("--" + flag.replace("_", "-"))

@@ -94,6 +94,8 @@ def test_every_layout_in_bf16(reference, tmp_path, turn, layout):
     flags = dict(zip(("tp", "pp", "dp"), layout, strict=True))
     flags["kernels"] = ["tuned", "portable"][turn % 2]
     tolerance = BF16_ALLOWANCE * reference(family).autocast_error
+    flags |= {"zero": turn % 4, "recompute": ["none", "selective", "full"][turn % 3]}
+    flags |= {"sp": True, "schedule": "zb-h1"} if turn // 2 % 2 else {}
     worst = reference(family).check(tmp_path, tolerance, precision="bf16", **flags)
     assert worst > 10 * TOLERANCE  # It really did round.
 
@@ -103,6 +105,7 @@ def test_logits_in_several_runs_and_gradients_too_large_to_bucket(tmp_path):
     model.save_pretrained(tmp_path)
     large = Reference(model, tmp_path, tmp_path / "tokens.bin", samples=4, length=301)
     large.check(tmp_path, tp=2, dp=2, micro_batch=2)
+    large.check(tmp_path, pp=2, dp=2, micro_batch=2, schedule="zb-h1", zero=2)
 
 
 def test_older_config_and_tensor_names(reference, tmp_path):
@@ -139,4 +142,4 @@ def test_pretrained_model(hub_model, tmp_path, name):
     folder = hub_model(name)
     real = Reference(load_model(folder), folder, tmp_path / "tokens.bin", samples=2, length=33)
     real.check(tmp_path)
-    real.check(tmp_path, tp=2, pp=2, dp=2)
+    real.check(tmp_path, tp=2, pp=2, dp=2, schedule="zb-v", sp=True, zero=3, recompute="selective")

@@ -12,37 +12,21 @@ import transformers
 from models import (
     FAMILIES,
     ROOT,
+    assert_same_update,
     attempt,
     load_model,
     loss_of,
     make_model,
+    prepare,
     read_metrics,
-    relative_error,
     run,
-    write_tokens,
+    snapshot,
 )
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 
 TINY = ROOT / "examples/tiny-model"
 DEMO_DATA = ROOT / "examples/demo.jsonl"
-
-
-def prepare(folder, model, samples):
-    model.save_pretrained(folder / "model")
-    tokens = write_tokens(folder / "tokens.bin", samples, 21)
-    flags = {"model": folder / "model", "data": folder / "tokens.bin", "seq_len": 21}
-    return tokens, flags
-
-
-def assert_same_update(start, expected, folder, tolerance):
-    trained = dict(load_model(folder).named_parameters())
-    for name, weight in expected.named_parameters():
-        assert relative_error(trained[name] - start[name], weight - start[name]) < tolerance, name
-
-
-def snapshot(model):
-    return {name: weight.detach().clone() for name, weight in model.named_parameters()}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

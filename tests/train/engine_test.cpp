@@ -1,52 +1,21 @@
 #include "runtime/engine.h"
 
+#include <ATen/ops/ones.h>
+
 #include <sstream>
 
-#include "base/random.h"
 #include "gpu/gpu.h"
+#include "layers/dropout.h"
 #include "runtime/run_job.h"
-#include "support/models.h"
 #include "support/ranks.h"
-#include "train/check.h"
 #include "train/optimizer.h"
+#include "train/split_model.h"
 
 namespace shardwright {
 namespace {
 
-// A sample for each entry, with that many targets.
-std::vector<Sample> samples_with_targets(const std::vector<int>& counts, uint64_t seed = 0) {
-  constexpr int kLength = 19;
-  std::vector<Sample> samples;
-  for (const int count : counts) {
-    const RandomStream stream = RandomStream(seed, "test").child(samples.size());
-    Sample& sample = samples.emplace_back(Sample{.document_lengths = {7, kLength - 7}});
-    for (int index = 0; index < kLength; ++index) {
-      sample.tokens.push_back(stream.bits(index) % 101);
-      sample.targets.push_back(index < kLength - count ? kNoTarget : stream.bits(index + 1) % 101);
-    }
-  }
-  return samples;
-}
-
-class SplitModel : public testing::Test {
+class SplitEngine : public SplitModel {
  protected:
-  Job job_for(Mesh mesh, int64_t micro_batch = 1, std::string_view family = "qwen3",
-              std::string_view more_fields = "") const {
-    Job job{.source = open_model(write_awkward_config(folder, family, more_fields)),
-            .micro_batch = micro_batch,
-            .strict_transport = true};
-    job.layout = make_layout(job.source.spec, mesh, "1f1b", 19);
-    return job;
-  }
-
-  static double worst_error(const TensorFiles& actual, const TensorFiles& expected) {
-    double worst = 0;
-    for (size_t index = 0; index < actual.size(); ++index) {
-      worst = std::max(worst, relative_error(actual[index], expected[index]));
-    }
-    return worst;
-  }
-
   void expect_equal_to_one_rank(const std::vector<Sample>& samples, const std::vector<Job>& jobs) {
     const Job alone = job_for({}, 100);
     const TensorFiles expected = scratch_tensors(alone.source.spec);
@@ -59,42 +28,40 @@ class SplitModel : public testing::Test {
       EXPECT_NEAR(run.gradient_norm, reference.gradient_norm, 1e-6 * reference.gradient_norm);
     }
   }
-
-  TestFolder folder;
 };
 
-TEST_F(SplitModel, WeighsEveryTargetAlikeHoweverUnequalTheMicrobatches) {
+TEST_F(SplitEngine, WeighsEveryTargetAlikeHoweverUnequalTheMicrobatches) {
   expect_equal_to_one_rank(samples_with_targets({19, 1, 0, 2, 17, 0, 0}),
-                           {job_for({}, 1), job_for({}, 3), job_for({.data = 3}, 2),
-                            job_for({.tensor = 2, .data = 2, .pipeline = 2})});
+                           {job_for({}, 1), job_for({}, 3), job_for({{.data = 3}}, 2),
+                            job_for({{.tensor = 2, .data = 2, .pipeline = 2}})});
 }
 
-TEST_F(SplitModel, CopesWithReplicasThatHaveNoSample) {
-  expect_equal_to_one_rank(samples_with_targets({5, 9}), {job_for({.data = 3, .pipeline = 2})});
+TEST_F(SplitEngine, CopesWithReplicasThatHaveNoSample) {
+  expect_equal_to_one_rank(samples_with_targets({5, 9}), {job_for({{.data = 3, .pipeline = 2}})});
 }
 
-TEST_F(SplitModel, GivesZeroForABatchWithNoTargets) {
-  const Job job = job_for({.tensor = 2, .pipeline = 2});
+TEST_F(SplitEngine, GivesZeroForABatchWithNoTargets) {
+  const Job job = job_for({{.tensor = 2, .pipeline = 2}});
   const GradientRun run =
       write_gradients(job, samples_with_targets({0, 0}), scratch_tensors(job.source.spec));
   EXPECT_EQ(run.loss, 0);
   EXPECT_EQ(run.gradient_norm, 0);
 }
 
-TEST_F(SplitModel, TakesTargetsOnEveryEdgeOfAPrimeVocabulary) {
+TEST_F(SplitEngine, TakesTargetsOnEveryEdgeOfAPrimeVocabulary) {
   Sample sample{.document_lengths = {101}};
   for (TokenId token = 0; token < 101; ++token) {
     sample.tokens.push_back(100 - token);
     sample.targets.push_back(token);
   }
   expect_equal_to_one_rank(
-      {sample}, {job_for({.tensor = 2}), job_for({.tensor = 3}), job_for({.tensor = 4})});
+      {sample}, {job_for({{.tensor = 2}}), job_for({{.tensor = 3}}), job_for({{.tensor = 4}})});
 }
 
-TEST_F(SplitModel, TakesTwoAllReducesABlockInEachDirection) {
+TEST_F(SplitEngine, TakesTwoAllReducesABlockInEachDirection) {
   const auto all_reduces = [&](int layers, bool backward) {
     const Job job =
-        job_for({.tensor = 2}, 1, "llama", fmt::format(R"(, "num_hidden_layers": {})", layers));
+        job_for({{.tensor = 2}}, 1, "llama", fmt::format(R"(, "num_hidden_layers": {})", layers));
     return std::stoi(on_ranks(2, [&](const RankSeat& seat) {
       struct OneSample : Dataset {
         int64_t size() const override { return 1; }
@@ -117,9 +84,9 @@ TEST_F(SplitModel, TakesTwoAllReducesABlockInEachDirection) {
   }
 }
 
-TEST_F(SplitModel, StartsFromTheSameBitsOnEveryLayout) {
+TEST_F(SplitEngine, StartsFromTheSameBitsOnEveryLayout) {
   const auto initial_values = [&](Mesh mesh) {
-    const Job job = job_for(mesh, 1, "gpt2");
+    const Job job = job_for({mesh}, 1, "gpt2");
     TensorFiles files = scratch_tensors(job.source.spec);
     on_ranks(mesh.ranks(), [&](const RankSeat& seat) {
       Parameters(job.source, shard_of(job.source.spec, job.layout, seat.rank), 7, at::kFloat)
@@ -134,12 +101,12 @@ TEST_F(SplitModel, StartsFromTheSameBitsOnEveryLayout) {
 // A line for each step and each cell that several ranks hold: its name, and a hash of its bits.
 std::string train_and_hash_copies(const Job& job, const RankSeat& seat, const std::string& name) {
   Engine engine(job, seat);
-  Optimizer optimizer({.name = name, .clip = 0.1}, job.source.spec, engine.device().kernels());
+  Optimizer optimizer({.name = name, .clip = 0.1}, job.source.spec, engine);
   std::string lines;
   for (int step = 0; step < 3; ++step) {
     const auto totals =
         engine.compute_gradients(engine.prepare(samples_with_targets({19, 3, 8, 12}, step)));
-    optimizer.update(engine.parameters().weights(), totals.gradient_norm, 0.01);
+    optimizer.update(totals.gradient_norm, 0.01);
     for (const Cell& cell : engine.parameters().shard().cells) {
       const at::Tensor values = engine.parameters().values(cell).contiguous();
       const std::string_view bits(static_cast<const char*>(values.data_ptr()), values.nbytes());
@@ -153,10 +120,16 @@ std::string train_and_hash_copies(const Job& job, const RankSeat& seat, const st
   return lines;
 }
 
-TEST_F(SplitModel, KeepsEveryCopyBitEqualAfterEveryStep) {
-  for (const auto& [mesh, optimizer] :
-       {std::pair{Mesh{2, 1, 2}, "adamw"}, {Mesh{2, 3, 1}, "adamw"}, {Mesh{4, 1, 2}, "sgd"}}) {
-    const Job job = job_for(mesh);
+TEST_F(SplitEngine, KeepsEveryCopyBitEqualAfterEveryStep) {
+  for (const auto& [strategy, optimizer] : std::vector<std::pair<Strategy, std::string>>{
+           {{{2, 1, 2}}, "adamw"},
+           {{{2, 3, 1}}, "adamw"},
+           {{{4, 1, 2}}, "sgd"},
+           {{.mesh = {2, 2, 2}, .schedule = "dualpipe", .sequence_parallel = true, .zero = 3},
+            "lamb"},
+           {{.mesh = {1, 3, 2}, .schedule = "zb-h1", .zero = 2, .zero_group = 2}, "adamw"}}) {
+    const Job job = job_for(strategy);
+    const Mesh& mesh = strategy.mesh;
     const std::string name = optimizer;
     std::map<std::string, std::vector<size_t>> hashes;
     for (const std::string& report : on_ranks(mesh.ranks(), [&](const RankSeat& seat) {
@@ -171,8 +144,59 @@ TEST_F(SplitModel, KeepsEveryCopyBitEqualAfterEveryStep) {
   }
 }
 
-TEST_F(SplitModel, HalvesTheBytesOfActivationsInBf16ButNotOfGradients) {
-  Job job = job_for({.tensor = 2, .pipeline = 2});
+TEST_F(SplitEngine, SendsOneTensorRanksShareBetweenStages) {
+  for (const int ranks : {2, 3, 4}) {
+    const auto bytes = [&](const Strategy& strategy) {
+      const Job job = job_for(strategy, 12);
+      return write_gradients(job, samples_with_targets(std::vector(12, 5)),
+                             scratch_tensors(job.source.spec))
+          .traffic.at("pipeline.send")
+          .second;
+    };
+    const Mesh mesh{.tensor = ranks, .pipeline = 2};
+    constexpr int64_t kWhole = 12 * kSampleLength * 34 * 4;
+    EXPECT_EQ(bytes({.mesh = mesh, .scatter_gather = false}), kWhole);
+    EXPECT_EQ(bytes({.mesh = mesh}), kWhole / ranks);
+    EXPECT_EQ(bytes({.mesh = mesh, .sequence_parallel = true}), kWhole / ranks);
+  }
+}
+
+TEST_F(SplitEngine, DropsTheRightShareIndependentlyAndTheSameInBackward) {
+  constexpr double kRate = 0.3;
+  Job job = job_for({}, 40);
+  job.dropout = kRate;
+  on_ranks(1, [&](const RankSeat& seat) {
+    Engine engine(job, seat);
+    const auto kept = [&](int64_t step, WeightId source) {
+      const auto batches = engine.prepare(samples_with_targets(std::vector(40, 1)), step);
+      const Context context{job.source.spec,
+                            job.layout,
+                            batches[0],
+                            engine.device().kernels(),
+                            engine.parameters().weights(),
+                            engine.generation().everyone()};
+      const at::Tensor ones = at::ones({batches[0].size(), 500});
+      Graph graph;
+      const at::Tensor output = graph.forward(
+          [&](const Tensors& in) { return Tensors{dropout(context, in[0], source)}; }, {ones})[0];
+      EXPECT_TRUE(graph.backward({ones})[0].equal(output));
+      EXPECT_FLOAT_EQ(output.max().item<float>(), 1 / (1 - kRate));
+      return output.ne(0).to(at::kDouble);
+    };
+    const at::Tensor mask = kept(1, 0);
+    EXPECT_NEAR(mask.mean().item<double>(), 1 - kRate, 0.004);
+    EXPECT_TRUE(mask.equal(kept(1, 0)));
+    // Another step, place, token, sample and channel.
+    for (const at::Tensor& other :
+         {kept(2, 0), kept(1, 1), mask.roll(1, 0), mask.roll(kSampleLength, 0), mask.roll(1, 1)}) {
+      EXPECT_NEAR(mask.mul(other).mean().item<double>(), (1 - kRate) * (1 - kRate), 0.004);
+    }
+    return std::string();
+  });
+}
+
+TEST_F(SplitEngine, HalvesTheBytesOfActivationsInBf16ButNotOfGradients) {
+  Job job = job_for({{.tensor = 2, .pipeline = 2}});
   const auto traffic = [&] {
     return write_gradients(job, samples_with_targets({19, 4}), scratch_tensors(job.source.spec))
         .traffic;
@@ -185,21 +209,23 @@ TEST_F(SplitModel, HalvesTheBytesOfActivationsInBf16ButNotOfGradients) {
   EXPECT_EQ(narrow.at("holders.all_reduce"), wide.at("holders.all_reduce"));
 }
 
-TEST_F(SplitModel, NeverWaitsForTheGpuInsideAStep) {
+TEST_F(SplitEngine, NeverWaitsForTheGpuInsideAStep) {
   const GpuSurvey gpus = survey_gpus();
   if (gpus.count == 0) GTEST_SKIP() << "needs a GPU";
   for (const char* family : {"qwen3", "gpt2"}) {
-    Job job = job_for({.tensor = std::min(gpus.count, 2)}, 1, family);
+    Job job = job_for({{.tensor = std::min(gpus.count, 2)}}, 1, family);
     job.gpus = gpus;
     job.precision = Precision::bf16;
+    job.dropout = 0.1;
     job.strict_transport = false;
     EXPECT_NO_THROW(run_job(job, [&](Engine& engine) {
-      Optimizer optimizer({}, job.source.spec, engine.device().kernels());
+      Optimizer optimizer({.name = job.source.spec.family == "gpt2" ? "lamb" : "adamw"},
+                          job.source.spec, engine);
       for (int step = 0; step < 3; ++step) {
         forbid_waiting_for_gpu(step > 0);  // The first step also connects the groups.
         const auto totals =
             engine.compute_gradients(engine.prepare(samples_with_targets({19, 0, 4})));
-        optimizer.update(engine.parameters().weights(), totals.gradient_norm, 0.01);
+        optimizer.update(totals.gradient_norm, 0.01);
       }
       forbid_waiting_for_gpu(false);
       return std::string();
@@ -220,6 +246,23 @@ TEST(ChooseGpus, TakesThemWhenThereAreAnyAndRefusesWhatCannotBeMet) {
   EXPECT_THAT([] { choose_gpus({"cuda"}, {1, 7, "Tesla V100"}, true); }, refused_with("older"));
   EXPECT_EQ(peak_bf16_tflops(two.name), 989);
   EXPECT_EQ(peak_bf16_tflops("NVIDIA RTX A1000"), std::nullopt);
+}
+
+TEST(BatchSizes, RampUpInEqualStretchesAndTakeEverySampleOnce) {
+  const auto sizes = [](const BatchSizes& batches) {
+    std::vector<int64_t> all;
+    for (int64_t step = 1, next = 0; step <= 9; ++step) {
+      const Range taken = batches.samples_of(step);
+      EXPECT_EQ(taken.begin, std::exchange(next, taken.end));
+      EXPECT_EQ(batches.steps_for(taken.begin + 1), step);
+      EXPECT_EQ(batches.steps_for(taken.end), step);
+      all.push_back(taken.size());
+    }
+    return all;
+  };
+  EXPECT_THAT(sizes(BatchSizes(8, {2, 2, 24})), testing::ElementsAre(2, 2, 2, 2, 4, 4, 6, 6, 8));
+  EXPECT_THAT(sizes(BatchSizes(9, {1, 3, 7})), testing::ElementsAre(1, 1, 1, 4, 9, 9, 9, 9, 9));
+  EXPECT_THAT(sizes(BatchSizes(5)), testing::Each(5));
 }
 
 TEST(LearningRate, RisesAndThenDecays) {

@@ -47,6 +47,7 @@ class UccRequest {
   UccRequest& operator=(const UccRequest&) = delete;
 
   bool done();
+  bool has_outputs() { return done(); }
 
  private:
   void widen();

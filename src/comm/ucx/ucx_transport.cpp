@@ -62,6 +62,13 @@ struct MessageBatch {
   std::vector<UcxMessenger::Request> requests;
 
   bool done() { return std::ranges::all_of(requests, &UcxMessenger::Request::done); }
+  bool has_outputs() {
+    for (size_t index = 0; index < messages.size(); ++index) {
+      const bool receives = messages[index].direction == Message::Direction::receive;
+      if (receives && !requests[index].done()) return false;
+    }
+    return true;
+  }
 };
 
 // Nothing moves unless someone polls, so waiting for one operation drives them all.
@@ -78,6 +85,9 @@ class Polled : public Operation {
   }
   void wait() override {
     poll_until([this] { return poll(); });
+  }
+  void wait_for_outputs() override {
+    poll_until([this] { return poll() || request_.has_outputs(); });
   }
 
  private:

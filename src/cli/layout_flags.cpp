@@ -1,0 +1,87 @@
+#include "cli/layout_flags.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace shardwright {
+namespace {
+
+constexpr int64_t kMostLocalRanks = 256;
+
+// In the order of the enum.
+std::vector<std::string> recompute_names() { return {"none", "selective", "full"}; }
+
+}  // namespace
+
+void LayoutFlags::add_to(Flags& flags) {
+  flags.section("Layout (changes speed and memory, never the result)");
+  const Bounds ranks{1, kMostLocalRanks};
+  flags.add("--tp,--tensor-model-parallel-size", tensor, ranks, "Ranks that split each layer");
+  flags.add("--pp,--pipeline-model-parallel-size", pipeline, ranks, "Ranks in the pipeline");
+  flags.add("--dp,--data-parallel-size", replicas, ranks, "Replicas that split each batch");
+  flags.add("--schedule", schedule, schedule_names(), "The pipeline's order of work");
+  flags.add("--chunks,--num-virtual-stages-per-pipeline-rank", chunks, {1, 1024},
+            "Stages on each rank, for interleaved (default: 2)");
+  flags.add("--sp,--sequence-parallel", sequence_parallel,
+            "Tensor ranks also split norms, dropout and residuals, by token");
+  flags.add("--no-scatter-gather,--no-scatter-gather-tensors-in-pipeline", no_scatter_gather,
+            "Each tensor rank sends the whole activation to the next stage, not its share");
+  flags.add("--zero", zero, {0, 3},
+            "Replicas share out the optimizer's state (1), gradients too (2), and weights too (3)");
+  flags.add("--zero-group", zero_group, ranks, "Replicas that share one copy (default: all)");
+  flags.add("--recompute,--recompute-granularity", recompute, recompute_names(),
+            "What backward computes again: attention, or everything");
+  flags.add("--bucket-size,--ddp-bucket-size", bucket_size, {1, 1e12},
+            "Parameters whose gradients are summed together, behind the rest of backward");
+}
+
+Strategy LayoutFlags::strategy() const {
+  if (tensor * replicas * pipeline > kMostLocalRanks) {
+    throw InputError("--tp {} --pp {} --dp {} makes {} ranks, but one machine can start at most {}",
+                     tensor, pipeline, replicas, tensor * replicas * pipeline, kMostLocalRanks);
+  }
+  if (no_scatter_gather && sequence_parallel) {
+    throw InputError(
+        "--no-scatter-gather cannot go with --sp, under which a rank has only its share to send; "
+        "leave one out");
+  }
+  const std::vector<std::string> names = recompute_names();
+  const Strategy strategy{
+      .mesh = {static_cast<int>(tensor), static_cast<int>(replicas), static_cast<int>(pipeline)},
+      .schedule = schedule,
+      .chunks = chunks,
+      .sequence_parallel = sequence_parallel,
+      .scatter_gather = !no_scatter_gather,
+      .zero = static_cast<int>(zero),
+      .zero_group = zero_group,
+      .recompute = static_cast<Recompute>(std::ranges::find(names, recompute) - names.begin()),
+      .bucket_size = bucket_size};
+  choose_schedule(schedule, strategy.mesh.pipeline, strategy.chunks);  // Before any download.
+  return strategy;
+}
+
+std::string describe_layout(const Layout& layout, int64_t micro_batch) {
+  const Mesh& mesh = layout.mesh;
+  std::string text = fmt::format("tp {} x pp {} x dp {}, micro-batch {}", mesh.tensor,
+                                 mesh.pipeline, mesh.data, micro_batch);
+  if (layout.stages.size() > 1) {
+    std::vector<int64_t> units;
+    units.reserve(layout.stages.size());
+    for (const Range stage : layout.stages) units.push_back(stage.size());
+    text += fmt::format(", {} over stages of {} units", layout.schedule, fmt::join(units, "+"));
+  }
+  if (layout.sequence_parallel) text += ", sequence parallel";
+  if (layout.zero > 0) {
+    text += fmt::format(", ZeRO-{} in groups of {}", layout.zero, layout.zero_replicas(0).size());
+  }
+  if (layout.recompute != Recompute::none) {
+    text +=
+        fmt::format(", {} recomputation", recompute_names()[static_cast<size_t>(layout.recompute)]);
+  }
+  return text;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cli/flags.h"
+#include "layout/layout.h"
+
+namespace shardwright {
+
+/// The flags that say how a model is split.
+struct LayoutFlags {
+  int64_t tensor = 1;
+  int64_t pipeline = 1;
+  int64_t replicas = 1;
+  std::string schedule = "1f1b";
+  std::optional<int64_t> chunks;
+  bool sequence_parallel = false;
+  bool no_scatter_gather = false;
+  int64_t zero = 0;
+  std::optional<int64_t> zero_group;
+  std::string recompute = "none";
+  int64_t bucket_size = Strategy().bucket_size;
+
+  void add_to(Flags& flags);
+  /// Throws InputError for what no model could make work.
+  Strategy strategy() const;
+};
+
+/// One line for the log.
+std::string describe_layout(const Layout& layout, int64_t micro_batch);
+
+}  // namespace shardwright

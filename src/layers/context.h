@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "comm/communicator.h"
+#include "layers/batch.h"
+#include "layout/layout.h"
+#include "ops/kernels.h"
+#include "ops/weight.h"
+
+namespace shardwright {
+
+using Weights = std::map<WeightId, Weight>;
+
+/// Additions to weights' gradients that have been put off.
+using WeightWork = std::vector<std::function<void()>>;
+
+/// What a unit may use for one microbatch. An op may copy it for its backward, but no further.
+struct Context {
+  const ModelSpec& model;
+  const Strategy& strategy;
+  const Batch& batch;
+  const Kernels& kernels;
+  Weights& weights;
+  Communicator& tensor_group;
+  WeightWork* later = nullptr;  ///< Set if the backward will be split.
+
+  Weight& weight(WeightId id) const { return weights.at(id); }
+
+  /// The items of an evenly cut dimension that this rank has.
+  Range share_of(int64_t items) const {
+    return even_part(items, tensor_group.size(), tensor_group.index());
+  }
+  bool splits_tokens() const { return strategy.sequence_parallel && tensor_group.size() > 1; }
+  /// Of a tensor with a row for each token, the rows whose hidden state this rank has.
+  at::Tensor own_tokens(const at::Tensor& rows) const {
+    const Range mine = share_of(batch.size());
+    return splits_tokens() ? rows.slice(0, mine.begin, mine.end) : rows;
+  }
+
+  /// Adds to a weight's gradient: now, or when the schedule says.
+  void now_or_later(std::function<void()> addition) const {
+    later != nullptr ? later->push_back(std::move(addition)) : addition();
+  }
+};
+
+}  // namespace shardwright
