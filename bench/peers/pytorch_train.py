@@ -80,6 +80,11 @@ def make_step(arguments: argparse.Namespace, vocabulary: int, model: Any) -> Cal
     whole = [weight for weight in model.parameters() if not isinstance(weight, DTensor)]
     groups = [{"params": group} for group in (parts, whole) if group]
     optimizer = torch.optim.AdamW(groups, lr=1e-4, weight_decay=0, fused=True)
+    # Makes the optimizer's state now, so that the warm-up step touches all the memory of later ones.
+    for weight in model.parameters():
+        weight.grad = torch.zeros_like(weight)
+    optimizer.step()
+    optimizer.zero_grad()
     replicas = arguments.ranks if arguments.parallel in ("data", "sharded") else 1
     shape = (arguments.batch // replicas, arguments.seq_len + 1)
 

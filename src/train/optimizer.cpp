@@ -14,16 +14,22 @@ at::Tensor clipping_scale(const at::Tensor& norm, double limit) {
 
 }  // namespace
 
+Optimizer::Optimizer(OptimizerSettings settings, const ModelSpec& model, Engine& engine)
+    : settings_(std::move(settings)),
+      model_(model),
+      engine_(engine),
+      parameters_(engine.parameters()),
+      kernels_(engine.device().kernels()) {
+  if (settings_.name == "sgd") return;
+  for (const auto& [id, buffer] : parameters_.shard().buffers) {
+    const at::Tensor& values = parameters_.values(id);
+    moments_[id] = {values.new_zeros(values.sizes()), values.new_zeros(values.sizes())};
+  }
+}
+
 AdamStep Optimizer::adam_step(WeightId id, double learning_rate) const {
   const double decay = model_.is_matrix(id) ? settings_.weight_decay : 0;
   return {updates_, learning_rate, settings_.beta1, settings_.beta2, settings_.epsilon, decay};
-}
-
-const Kernels::Moments& Optimizer::moments(WeightId id) {
-  const at::Tensor& values = parameters_.values(id);
-  const auto [entry, is_new] = moments_.try_emplace(id);
-  if (is_new) entry->second = {values.new_zeros(values.sizes()), values.new_zeros(values.sizes())};
-  return entry->second;
 }
 
 // What AdamW would add to the values at a rate of 1. It advances `moments`.
@@ -42,7 +48,7 @@ at::Tensor Optimizer::trust_ratios(const at::Tensor& scale) {
   for (const auto& [id, buffer] : parameters_.shard().buffers) {
     const auto cells = parameters_.shard().cells_of(id);
     if (std::ranges::none_of(cells, &Cell::owned)) continue;
-    const auto& [first, second] = moments(id);
+    const auto& [first, second] = moments_.at(id);
     const at::Tensor direction = lamb_direction(id, {first.clone(), second.clone()},
                                                 parameters_.gradient(id).clone(), scale);
     for (const Cell& cell : cells) {
@@ -59,7 +65,8 @@ at::Tensor Optimizer::trust_ratios(const at::Tensor& scale) {
 void Optimizer::update_by_lamb(const at::Tensor& scale, double learning_rate) {
   const at::Tensor rates = trust_ratios(scale).mul_(learning_rate).to(at::kFloat);
   for (const auto& [id, buffer] : parameters_.shard().buffers) {
-    const at::Tensor direction = lamb_direction(id, moments(id), parameters_.gradient(id), scale);
+    const at::Tensor direction =
+        lamb_direction(id, moments_.at(id), parameters_.gradient(id), scale);
     for (const Cell& cell : parameters_.shard().cells_of(id)) {
       parameters_.values(cell).add_(Parameters::cell_of(direction, cell).mul_(rates[cell.tensor]));
     }
@@ -80,7 +87,7 @@ void Optimizer::update(const at::Tensor& gradient_norm, double learning_rate) {
     if (settings_.name == "sgd") {
       parameters_.values(id).sub_(parameters_.gradient(id).mul_(scale.mul(learning_rate)));
     } else {
-      kernels_.adamw(parameters_.values(id), moments(id), parameters_.gradient(id), scale,
+      kernels_.adamw(parameters_.values(id), moments_.at(id), parameters_.gradient(id), scale,
                      adam_step(id, learning_rate));
     }
     parameters_.mark_updated(id);

@@ -11,19 +11,14 @@ namespace shardwright {
 /// have the same gradient and the same state, and so stay equal without sending it.
 class Optimizer {
  public:
-  Optimizer(OptimizerSettings settings, const ModelSpec& model, Engine& engine)
-      : settings_(std::move(settings)),
-        model_(model),
-        engine_(engine),
-        parameters_(engine.parameters()),
-        kernels_(engine.device().kernels()) {}
+  /// Takes its memory now, so that a job that does not fit fails in its first step.
+  Optimizer(OptimizerSettings settings, const ModelSpec& model, Engine& engine);
 
   /// `gradient_norm` is that of the whole model.
   void update(const at::Tensor& gradient_norm, double learning_rate);
 
  private:
   AdamStep adam_step(WeightId id, double learning_rate) const;
-  const Kernels::Moments& moments(WeightId id);
   at::Tensor lamb_direction(WeightId id, const Kernels::Moments& moments,
                             const at::Tensor& gradient, const at::Tensor& scale) const;
   at::Tensor trust_ratios(const at::Tensor& scale);
