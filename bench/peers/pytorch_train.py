@@ -80,7 +80,7 @@ def make_step(arguments: argparse.Namespace, vocabulary: int, model: Any) -> Cal
     whole = [weight for weight in model.parameters() if not isinstance(weight, DTensor)]
     groups = [{"params": group} for group in (parts, whole) if group]
     optimizer = torch.optim.AdamW(groups, lr=1e-4, weight_decay=0, fused=True)
-    # Makes the optimizer's state now, so that the warm-up step touches all the memory of later ones.
+    # Makes the optimizer's state now, so that the warm-up touches all the memory of later steps.
     for weight in model.parameters():
         weight.grad = torch.zeros_like(weight)
     optimizer.step()
