@@ -113,6 +113,7 @@ Job JobFlags::make_job(int64_t usual_length) const {
   job.sequence_length = sequence_length.value_or(std::min(usual_length, spec.context_length));
   check_length(spec, job.sequence_length);
   job.layout = make_layout(spec, strategy, job.sequence_length);
+  warn_of_idle_flags(job.layout);
   job.micro_batch = micro_batch.value_or(default_micro_batch(job));
   if (global_batch < mesh.data) {
     log_warning("--global-batch {} leaves some of the --dp {} replicas idle", global_batch,

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace shardwright {
 namespace {
@@ -61,6 +62,19 @@ Strategy LayoutFlags::strategy() const {
       .bucket_size = bucket_size};
   choose_schedule(schedule, strategy.mesh.pipeline, strategy.chunks);  // Before any download.
   return strategy;
+}
+
+void warn_of_idle_flags(const Layout& layout) {
+  const Mesh& mesh = layout.mesh;
+  const int64_t group = layout.zero_replicas(0).size();
+  const int64_t last_group = layout.zero_replicas(mesh.data - 1).size();
+  if (layout.sequence_parallel && mesh.tensor == 1) log_warning("--sp saves nothing at --tp 1");
+  if (layout.zero > 0 && group == 1) log_warning("--zero saves nothing in groups of one replica");
+  if (last_group < group) {
+    log_warning(
+        "--zero-group {} leaves a last group of {} from --dp {}, whose ranks need more memory",
+        group, last_group, mesh.data);
+  }
 }
 
 std::string describe_layout(const Layout& layout, int64_t micro_batch) {

@@ -27,6 +27,9 @@ struct LayoutFlags {
   Strategy strategy() const;
 };
 
+/// Logs the flags that this layout leaves with less to do than their user may think.
+void warn_of_idle_flags(const Layout& layout);
+
 /// One line for the log.
 std::string describe_layout(const Layout& layout, int64_t micro_batch);
 

@@ -44,8 +44,9 @@ int pipeline_command(std::span<const std::string> arguments) {
   std::vector<double> costs = {1, 1, 1};
   std::optional<std::string> svg;
   flags.add("--schedule", name, schedule_names(), "The order of work");
-  flags.add("--pp,--pipeline-model-parallel-size", positions, {1, 1024}, "Ranks in the pipeline");
-  flags.add("--chunks", chunks, {1, 1024}, "Stages on each rank, for interleaved (default: 2)");
+  flags.add("--pp,--pipeline-model-parallel-size", positions, {1, 256}, "Ranks in the pipeline");
+  flags.add("--chunks,--num-virtual-stages-per-pipeline-rank", chunks, {1, 1024},
+            "Stages on each rank, for interleaved (default: 2)");
   flags.add("--microbatches", given_microbatches, {1}, "In a step (default: twice --pp)");
   flags.add(
       "--costs", costs, "F,I,W", {0, 1e12},
@@ -58,7 +59,7 @@ int pipeline_command(std::span<const std::string> arguments) {
   const Schedule schedule = choose_schedule(name, static_cast<int>(positions), chunks, tensor > 1);
   const int64_t microbatches = given_microbatches.value_or(2 * positions);
   if (costs[0] + costs[1] + costs[2] == 0) throw InputError("--costs cannot all be 0");
-  if (schedule.stages() * std::max(microbatches, 2 * positions) > kMostStageMicrobatches) {
+  if (schedule.stages() * microbatches > kMostStageMicrobatches) {
     throw InputError(
         "{} stages on {} microbatches are too many to draw; lower --pp, --chunks or --microbatches",
         schedule.stages(), microbatches);
@@ -70,7 +71,7 @@ int pipeline_command(std::span<const std::string> arguments) {
     const std::string title = fmt::format(
         "{} on {} ranks, {} microbatches: idle {:.4g} of {:.4g}, peak activations {:.4g}", name,
         positions, microbatches, shape.idle, shape.length, shape.peak_activations);
-    File::open_to_append(*svg).append(draw_as_svg(program, shape, title));
+    File::open_to_append(*svg, "<svg").append(draw_as_svg(program, shape, title));
   } else if (!flags.json()) {
     fmt::print("{}\n", draw_as_text(program, shape, terminal_width(), prints_in_colour()));
   }

@@ -42,6 +42,7 @@ struct TrainFlags : JobFlags {
               "Grow the batch from START to --global-batch over the first SAMPLES");
     add_dropout_flag(flags);
     flags.add("--trace", trace, "Write every rank's timeline to this file, for Perfetto");
+    flags.add("--trace-steps", plan.traced_steps, {1}, "How many steps it holds, from the first");
     flags.add("--peak-tflops", peak_tflops, {0},
               "A device's peak, for MFU; known for the usual GPUs in bf16");
     OptimizerSettings& optimizer = plan.optimizer;
@@ -71,6 +72,7 @@ struct TrainFlags : JobFlags {
     if (plan.evaluate_every > 0 && eval_data.empty() && eval_split == 0) {
       throw InputError("--eval-every needs validation data; add --eval-data or --eval-split");
     }
+    if (flags.given("--trace-steps") && !trace) throw InputError("--trace-steps needs --trace");
     if (!ramp.empty() && ramp[0] >= global_batch) {
       throw InputError("--rampup-batch-size starts at {}, which must be below --global-batch {}",
                        ramp[0], global_batch);
@@ -145,6 +147,9 @@ void announce_plan(const Job& job, const TrainingPlan& plan) {
       static_cast<double>(plan.samples) / plan.data.training->size());
   if (job.source.spec.config_has_dropout && job.dropout == 0) {
     log_warning("the config asks for dropout, but training runs without it unless given --dropout");
+  }
+  if (plan.batches.samples_of(steps).size() < job.global_batch) {
+    log_warning("--rampup-batch-size is longer than the run, so --global-batch is never reached");
   }
   if (plan.learning_rate.warmup > steps) {
     log_warning("--warmup {} is longer than the run, so --lr is never reached",

@@ -66,7 +66,10 @@ class Timed : public Communicator {
   template <typename Start>
   Handle timed(std::string_view operation, const Start& start_inner) {
     Stopwatch watch{watch_.timeline, fmt::format("{}.{}", watch_.name, operation), watch_.waiting};
-    Handle started = watch.during(Activity::communication, start_inner);
+    // Starting takes a GPU's time only if it blocks, as it does through host memory.
+    const bool moves_data = watch.timeline.follows_host();
+    Handle started =
+        watch.during(moves_data ? Activity::communication : watch.waiting, start_inner);
     return std::make_unique<TimedOperation>(std::move(started), std::move(watch));
   }
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 
@@ -41,8 +42,18 @@ File File::open_to_write(const fs::path& path) {
 }
 
 // Linux ignores pwrite's offset under O_APPEND.
-File File::open_to_append(const fs::path& path) {
+File File::open_to_append(const fs::path& path, std::string_view signature) {
   File file = open_to_write(path);
+  if (!fs::is_regular_file(path)) {
+    throw InputError("cannot write {}: it is a pipe or a device; name a regular file",
+                     path.string());
+  }
+  std::string start(std::min(file.size(), std::ssize(signature)), '\0');
+  file.read_at(0, start.data(), std::ssize(start));
+  if (!signature.starts_with(start)) {
+    throw InputError("{} exists and holds something else; remove it, or name another file",
+                     path.string());
+  }
   file.resize(0);
   fcntl(file.descriptor(), F_SETFL, O_APPEND);
   return file;

@@ -33,8 +33,9 @@ class File {
   static File open_to_read(const std::filesystem::path& path);
   /// Creates the file if it is missing, and keeps what it holds.
   static File open_to_write(const std::filesystem::path& path);
-  /// Empties the file. Every write then goes to its end, from whichever process.
-  static File open_to_append(const std::filesystem::path& path);
+  /// Starts a file afresh, to which any process may then append. So that a slip of the hand loses
+  /// nothing, it throws InputError unless the file is new, empty, or begins with `signature`.
+  static File open_to_append(const std::filesystem::path& path, std::string_view signature);
   /// A file in the temporary folder that has no name, and so cannot outlive the process.
   static File scratch();
 

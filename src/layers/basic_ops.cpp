@@ -10,16 +10,18 @@ namespace {
 
 Remake or_keep(Remake remake, const Tensor& input) {
   if (remake) return remake;
-  return [kept = input.detach()]() -> const Tensor& { return kept; };
+  return [kept = input.detach()] { return Incoming{kept}; };
 }
 
-// Returns the input's gradient. Only the weight's needs the input, and nothing waits for that one.
-Tensor project_backward(const Context& context, const Tensor& gradient, WeightId weight,
-                        Remake get_input) {
-  context.now_or_later([context, gradient, weight, get_input = std::move(get_input)] {
-    context.weight(weight).add_product_gradient(context.kernels, gradient, get_input());
-  });
+Tensor input_gradient(const Context& context, const Tensor& gradient, WeightId weight) {
   return context.kernels.product(gradient, context.weight(weight).values());
+}
+
+void add_weight_gradient(const Context& context, const Tensor& gradient, WeightId weight,
+                         Remake get_input) {
+  context.now_or_later([context, gradient, weight, get_input = std::move(get_input)] {
+    context.weight(weight).add_product_gradient(context.kernels, gradient, get_input().wait());
+  });
 }
 
 Tensor vector_of(const Context& context, WeightId id) {
@@ -29,25 +31,28 @@ Tensor vector_of(const Context& context, WeightId id) {
 }  // namespace
 
 Tensor project(const Context& context, const Tensor& input, WeightId weight, Remake remake_input) {
-  const Tensor output =
-      context.kernels.product(input.detach(), context.weight(weight).values().t());
-  return record(input, output,
-                [context, weight,
-                 get_input = or_keep(std::move(remake_input), input)](const Tensor& gradient) {
-                  return project_backward(context, gradient, weight, get_input);
-                });
+  const Remake get_input = or_keep(std::move(remake_input), input);
+  const auto backward = [context, weight, get_input](const Tensor& gradient) {
+    // Only the weight's gradient needs the input, which can be on its way in the meantime.
+    Remake started = context.later != nullptr ? get_input : [again = get_input()] { return again; };
+    Tensor result = input_gradient(context, gradient, weight);
+    add_weight_gradient(context, gradient, weight, std::move(started));
+    return result;
+  };
+  return record(input, context.kernels.product(input.detach(), context.weight(weight).values().t()),
+                backward);
 }
 
 Tensor project_recomputed(const Context& context, const Tensor& input, const Op& inner,
                           WeightId weight, Remake remake_input) {
-  const auto backward = [context, inner, weight,
-                         get_input =
-                             or_keep(std::move(remake_input), input)](const Tensor& gradient) {
+  const Remake get_input = or_keep(std::move(remake_input), input);
+  const auto backward = [context, inner, weight, get_input](const Tensor& gradient) {
+    Incoming again = get_input();
+    const Tensor inner_gradient = input_gradient(context, gradient, weight);
+    const auto run_inner = [&](const Tensors& in) { return Tensors{inner(context, in[0])}; };
     Graph graph;
-    Remake middle =
-        or_keep({}, graph.forward([&](const Tensors& in) { return Tensors{inner(context, in[0])}; },
-                                  {get_input()})[0]);
-    const Tensor inner_gradient = project_backward(context, gradient, weight, std::move(middle));
+    add_weight_gradient(context, gradient, weight,
+                        or_keep({}, graph.forward(run_inner, {again.wait()})[0]));
     return graph.backward({inner_gradient})[0];
   };
   const auto forward = [&] {

@@ -8,7 +8,7 @@ namespace shardwright {
 using Op = std::function<at::Tensor(const Context&, const at::Tensor&)>;
 
 /// Gives an op's input again, outside autograd, so that it need not be kept for backward.
-using Remake = std::function<at::Tensor()>;
+using Remake = std::function<Incoming()>;
 
 /// `input` times the transposed weight.
 at::Tensor project(const Context& context, const at::Tensor& input, WeightId weight,

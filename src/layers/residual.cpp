@@ -20,8 +20,8 @@ Tensor partial_sum(const Context& context, const Branch& branch, const Tensor& h
   // The norm keeps its input for its own backward, so its output is made again rather than kept.
   // Under sequence parallelism that takes another gather, and keeps only this rank's tokens.
   const Remake remake_normed = [context, &branch, rows = hidden.detach()] {
-    return start_exchange(context, Exchange::fan_out, normalized_values(context, rows, branch.norm))
-        .wait();
+    return start_exchange(context, Exchange::fan_out,
+                          normalized_values(context, rows, branch.norm));
   };
   const Recompute recompute = context.strategy.recompute;
   if (recompute == Recompute::full) {

@@ -23,14 +23,14 @@ Connection timed(Connection connection, Timeline& timeline) {
 
 }  // namespace
 
-Engine::Engine(const Job& job, const RankSeat& seat)
+Engine::Engine(const Job& job, const RankSeat& seat, const std::optional<Connection>& connection)
     : job_(job),
       device_(job, seat.rank),
       timeline_(device_.options().device()),
       units_(make_units(job.source.spec)),
       parameters_(job.source, shard_of(job.source.spec, job.layout, seat.rank), job.seed,
                   device_.options()),
-      generation_(seat, timed(device_.connection(), timeline_)) {
+      generation_(seat, timed(connection.value_or(device_.connection()), timeline_)) {
   device_.check_is_own(generation_);
   // Making groups blocks, which inside a step could meet a wait for a message.
   groups();

@@ -17,8 +17,8 @@ namespace shardwright {
 /// same answers, which are those that a single rank would give.
 class Engine {
  public:
-  /// Loads this rank's share, and joins the others.
-  Engine(const Job& job, const RankSeat& seat);
+  /// Loads this rank's share, and joins the others: by default, in the way that suits the device.
+  Engine(const Job& job, const RankSeat& seat, const std::optional<Connection>& connection = {});
 
   /// This replica's microbatches of a step, on their way to the device. It does not wait for them,
   /// nor for earlier work, so the next step can be prepared while one runs. `step` seeds dropout.

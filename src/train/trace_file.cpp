@@ -9,14 +9,15 @@ namespace shardwright {
 namespace {
 
 constexpr std::array<std::string_view, 3> kCategories = {"compute", "communication", "idle"};
+constexpr std::string_view kOpening = R"({"displayTimeUnit": "ms", "traceEvents": [)";
 // Most polls find nothing to do, and would swamp the file.
 constexpr double kShortestWaitShown = 20e-6;
 
 }  // namespace
 
 TraceFile::TraceFile(const std::filesystem::path& path, Mesh mesh)
-    : file_(File::open_to_append(path)) {
-  std::string text = R"({"displayTimeUnit": "ms", "traceEvents": [)";
+    : file_(File::open_to_append(path, kOpening)) {
+  std::string text(kOpening);
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
     const Coordinates at = mesh.coordinates(rank);
     text +=
@@ -27,15 +28,19 @@ TraceFile::TraceFile(const std::filesystem::path& path, Mesh mesh)
   file_.append(text);
 }
 
-TraceFile::~TraceFile() {
+TraceFile::~TraceFile() { write_or_give_up("\n]}\n"); }
+
+// A full disk should cost the trace, not the training.
+void TraceFile::write_or_give_up(std::string_view text) {
   try {
-    file_.append("\n]}\n");
+    if (!failed_) file_.append(text);
   } catch (const Failure& failure) {
-    log_warning("the trace lacks its end: {}", failure.what());
+    failed_ = true;
+    log_warning("the trace is cut short: {}", failure.what());
   }
 }
 
-void TraceFile::append(int rank, int64_t step, std::span<const Span> spans) const {
+void TraceFile::append(int rank, int64_t step, std::span<const Span> spans) {
   std::string text;
   for (const auto& [activity, name, start, end] : spans) {
     if (activity != Activity::compute && end - start < kShortestWaitShown) continue;
@@ -46,7 +51,7 @@ void TraceFile::append(int rank, int64_t step, std::span<const Span> spans) cons
         name, kCategories[static_cast<size_t>(activity)], rank, rank, (start - origin_) * 1e6,
         (end - start) * 1e6, step);
   }
-  file_.append(text);
+  write_or_give_up(text);
 }
 
 }  // namespace shardwright

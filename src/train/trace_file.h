@@ -18,10 +18,13 @@ class TraceFile {
   TraceFile& operator=(const TraceFile&) = delete;
   ~TraceFile();
 
-  void append(int rank, int64_t step, std::span<const Span> spans) const;
+  void append(int rank, int64_t step, std::span<const Span> spans);
 
  private:
+  void write_or_give_up(std::string_view text);
+
   File file_;
+  bool failed_ = false;
   double origin_ = steady_seconds();
 };
 

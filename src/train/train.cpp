@@ -37,7 +37,7 @@ double training_flops(const ModelSpec& model, const Sample& sample) {
 class Trainer {
  public:
   Trainer(const Job& job, const TrainingPlan& plan, const OutputFolder& folder,
-          const std::optional<TraceFile>& trace, Engine& engine)
+          std::optional<TraceFile>& trace, Engine& engine)
       : job_(job),
         plan_(plan),
         steps_(plan.steps()),
@@ -112,7 +112,8 @@ class Trainer {
     const std::vector<Span> spans = timeline.finish();
     record.split = mean_split(spans, steady_seconds() - start);
     record.seconds = steady_seconds() - start;
-    if (trace_) trace_->append(engine_.generation().rank(), step, spans);
+    if (trace_ && step <= plan_.traced_steps)
+      trace_->append(engine_.generation().rank(), step, spans);
     check_finite(record.loss + record.gradient_norm,
                  fmt::format("loss or gradient of step {}", step));
     return record;
@@ -149,7 +150,7 @@ class Trainer {
   const Job& job_;
   const TrainingPlan& plan_;
   int64_t steps_;
-  const std::optional<TraceFile>& trace_;
+  std::optional<TraceFile>& trace_;
   Engine& engine_;
   Optimizer optimizer_;
   std::optional<StepLog> log_;
@@ -189,6 +190,10 @@ TrainingSummary train(const Job& job, const TrainingPlan& plan) {
   const TensorFiles output = folder.stage(job.source, plan.chat_template);
   const RanksFile ranks_file(plan.out);
   std::optional<TraceFile> trace;
+  if (plan.trace && fs::weakly_canonical(fs::absolute(*plan.trace)) ==
+                        fs::weakly_canonical(folder.metrics_file())) {
+    throw InputError("--trace {} is where the metrics go; name another file", plan.trace->string());
+  }
   if (plan.trace) trace.emplace(*plan.trace, job.layout.mesh);
   const auto reports = run_job(
       job,

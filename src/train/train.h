@@ -25,6 +25,7 @@ struct TrainingPlan {
   bool overwrite = false;
   std::optional<std::filesystem::path> chat_template;  ///< To save in place of the model's own.
   std::optional<std::filesystem::path> trace;
+  int64_t traced_steps = 20;
 
   int64_t steps() const { return batches.steps_for(samples); }
 };

@@ -114,7 +114,8 @@ inline std::unique_ptr<Transport> make_nccl_like_transport(Rendezvous& rendezvou
                                // store, which is the group's own.
                                if (index == 0) {
                                  TORCH_CHECK(!store->check({"id"}), "two groups share a store");
-                                 store->set("id", c10::Join("-", members));
+                                 static int groups = 0;
+                                 store->set("id", c10::str(c10::Join("-", members), "#", ++groups));
                                }
                                return c10::make_intrusive<NcclLikeBackend>(
                                    ucx, ucx->make_group(store->get_to_str("id"), members));

@@ -36,7 +36,7 @@ def assert_refused(job, *parts):
         ({"tp": 0}, ["--tp 0"]),
         ({"dp": 200}, ["800 ranks"]),
         ({"lr": "nan"}, ["--lr nan"]),
-        ({"schedule": "zb-v"}, ["--schedule zb-v", "gpipe, 1f1b"]),
+        ({"schedule": "chimera"}, ["--schedule chimera", "gpipe, 1f1b"]),
         ({"precision": "fp8"}, ["--precision fp8"]),
         ({"steps": 1, "epochs": 1}, ["--steps", "--epochs"]),
         ({"optimizer": "sgd", "weight_decay": 0.1}, ["--weight-decay"]),

@@ -1,5 +1,6 @@
 """The loss and every gradient tensor against transformers, on every layout."""
 
+import copy
 import functools
 import itertools
 import json
@@ -36,12 +37,14 @@ class Reference:
         self.model, self.tokens = model, tokens
 
     @functools.cached_property
-    def autocast_error(self):
-        self.model.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = loss_of(self.model, self.tokens)
-        loss.backward()
-        weights = self.model.named_parameters()
+    def bf16_error(self):
+        """Of transformers with the whole model in bf16. Autocast would keep fp32 hidden states."""
+        narrow = copy.deepcopy(self.model)
+        narrow.zero_grad()
+        for weight in narrow.parameters():  # Not the buffers: RoPE's frequencies stay fp32.
+            weight.data = weight.data.to(torch.bfloat16)
+        loss_of(narrow, self.tokens).backward()
+        weights = narrow.named_parameters()
         return max(relative_error(weight.grad, self.gradients[name]) for name, weight in weights)
 
     def check(self, scratch, tolerance=TOLERANCE, **flags):
@@ -93,7 +96,7 @@ def test_every_layout_in_bf16(reference, tmp_path, turn, layout):
     family = list(FAMILIES)[turn % len(FAMILIES)]
     flags = dict(zip(("tp", "pp", "dp"), layout, strict=True))
     flags["kernels"] = ["tuned", "portable"][turn % 2]
-    tolerance = BF16_ALLOWANCE * reference(family).autocast_error
+    tolerance = BF16_ALLOWANCE * reference(family).bf16_error
     flags |= {"zero": turn % 4, "recompute": ["none", "selective", "full"][turn % 3]}
     flags |= {"sp": True, "schedule": "zb-h1"} if turn // 2 % 2 else {}
     worst = reference(family).check(tmp_path, tolerance, precision="bf16", **flags)

@@ -62,9 +62,38 @@ def test_the_trace_shows_the_schedule_that_was_named(tmp_path, schedule):
             assert 0 < shown <= line[f"{part}_seconds"] * 1.001
         assert line["compute_seconds"] > 0
 
-    # The ranks share one clock: the second stage starts after the first has ended.
-    first, second = (next(s for s in spans if s["name"] == name) for name in ("F0.0", "F1.0"))
-    assert second["ts"] > first["ts"]
+    # The ranks share one clock: a stage starts after the one before has ended.
+    first, second = (
+        next(span for span in spans if (span["name"], span["pid"]) == place)
+        for place in (("F0.0", 0), ("F1.0", 2))
+    )
+    assert second["ts"] >= first["ts"] + first["dur"]
+
+
+def test_a_trace_replaces_only_a_trace(tmp_path):
+    _, flags = prepare(tmp_path, make_model("llama"), samples=2)
+    flags |= {"out": tmp_path / "out", "overwrite": True, "steps": 3}
+    data = flags["data"].read_bytes()
+    for taken in (flags["data"], flags["out"] / "metrics.jsonl"):
+        result = attempt("train", trace=taken, **flags)
+        assert result.returncode == 2 and "name another file" in result.stderr
+    assert flags["data"].read_bytes() == data
+
+    for steps in (3, 2):
+        run("train", trace=tmp_path / "trace.json", trace_steps=steps, **flags)
+        events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+        assert sum(event["name"] == "update" for event in events) == steps
+
+
+def test_zero_keeps_the_same_bits_over_several_steps_in_bf16(tmp_path):
+    """A sum of two replicas has no order, and without clipping no norm enters the update."""
+    _, flags = prepare(tmp_path, make_model("qwen2"), samples=8)
+    flags |= {"precision": "bf16", "dp": 2, "clip": 0, "lr": 0.01, "global_batch": 2}
+    losses = []
+    for zero in (0, 1, 3):
+        run("train", out=tmp_path / str(zero), zero=zero, **flags)
+        losses.append([line["loss"] for line in read_metrics(tmp_path / str(zero))])
+    assert losses == [losses[0]] * 3
 
 
 def test_lamb_with_a_batch_ramp_against_the_papers_update(tmp_path):

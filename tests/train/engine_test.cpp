@@ -213,7 +213,13 @@ TEST_F(SplitEngine, NeverWaitsForTheGpuInsideAStep) {
   const GpuSurvey gpus = survey_gpus();
   if (gpus.count == 0) GTEST_SKIP() << "needs a GPU";
   for (const char* family : {"qwen3", "gpt2"}) {
-    Job job = job_for({{.tensor = std::min(gpus.count, 2)}}, 1, family);
+    const auto axis = [&](int least_gpus) { return gpus.count >= least_gpus ? 2 : 1; };
+    Job job = job_for({.mesh = {axis(2), axis(4), axis(8)},
+                       .schedule = "zb-v",
+                       .sequence_parallel = true,
+                       .zero = 3,
+                       .recompute = Recompute::selective},
+                      1, family);
     job.gpus = gpus;
     job.precision = Precision::bf16;
     job.dropout = 0.1;
@@ -221,6 +227,7 @@ TEST_F(SplitEngine, NeverWaitsForTheGpuInsideAStep) {
     EXPECT_NO_THROW(run_job(job, [&](Engine& engine) {
       Optimizer optimizer({.name = job.source.spec.family == "gpt2" ? "lamb" : "adamw"},
                           job.source.spec, engine);
+      engine.timeline().start();
       for (int step = 0; step < 3; ++step) {
         forbid_waiting_for_gpu(step > 0);  // The first step also connects the groups.
         const auto totals =
@@ -228,6 +235,8 @@ TEST_F(SplitEngine, NeverWaitsForTheGpuInsideAStep) {
         optimizer.update(totals.gradient_norm, 0.01);
       }
       forbid_waiting_for_gpu(false);
+      const Span first = engine.timeline().finish().at(0);
+      if (first.end < first.start || first.end > steady_seconds()) throw Failure("wrong times");
       return std::string();
     }));
   }

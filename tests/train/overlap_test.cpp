@@ -5,8 +5,10 @@
 #include <ctime>
 #include <set>
 
+#include "comm/nccl_like_backend.h"
 #include "launch/rank_report.h"
 #include "runtime/run_job.h"
+#include "support/ranks.h"
 #include "train/optimizer.h"
 #include "train/split_model.h"
 
@@ -151,18 +153,20 @@ class Stalls {
 };
 
 // The strict transport finishes each operation before it starts the next, so nothing overlaps.
-TEST_F(Overlap, ChangesNoBitUnderInjectedDelays) {
+TEST_F(Overlap, ChangesNoBitUnderInjectedDelaysOnEitherTransport) {
   for (const Strategy& strategy : std::vector<Strategy>{
            {.mesh = {2, 2, 2}, .schedule = "dualpipe", .sequence_parallel = true, .zero = 3},
            {.mesh = {2, 2, 2}, .schedule = "zb-v", .zero = 2, .bucket_size = 1},
            {.mesh = {1, 3, 2}, .zero = 1, .zero_group = 2, .bucket_size = 1}}) {
     // Wide enough that messages are too large to be sent eagerly.
-    Job job = job_for(strategy, 1, "qwen3", R"(, "hidden_size": 302, "intermediate_size": 499)");
-    const auto train = [&] {
+    const Job job =
+        job_for(strategy, 1, "qwen3", R"(, "hidden_size": 302, "intermediate_size": 499)");
+    const auto train = [&](const Connection& connection) {
       TensorFiles values = scratch_tensors(job.source.spec);
-      run_job(job, [&](Engine& engine) {
+      on_ranks(strategy.mesh.ranks(), [&](const RankSeat& seat) {
+        Engine engine(job, seat, connection);
         std::optional<Stalls> stalls;
-        if (!job.strict_transport) stalls.emplace(engine.generation().rank());
+        if (!connection.strict) stalls.emplace(seat.rank);
         Optimizer optimizer({}, job.source.spec, engine);
         for (int step = 0; step < 2; ++step) {
           const auto samples = samples_with_targets({19, 3, 8, 12, 19, 0, 5, 19}, step);
@@ -170,13 +174,14 @@ TEST_F(Overlap, ChangesNoBitUnderInjectedDelays) {
         }
         stalls.reset();
         engine.parameters().save_values(values);
+        engine.generation().leave();
         return std::string();
       });
       return values;
     };
-    const TensorFiles serial = train();
-    job.strict_transport = false;
-    EXPECT_EQ(worst_error(train(), serial), 0) << strategy.schedule;
+    const TensorFiles serial = train({.strict = true});
+    EXPECT_EQ(worst_error(train({}), serial), 0) << strategy.schedule;
+    EXPECT_EQ(worst_error(train({make_nccl_like_transport}), serial), 0) << strategy.schedule;
   }
 }
 
