@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <initializer_list>
 #include <vector>
 
 #include "schedule/program.h"
@@ -18,6 +19,7 @@ class Lanes {
   };
 
   explicit Lanes(const std::vector<Lane>& lanes) : forwards_(lanes), backwards_(lanes) {}
+  Lanes(std::initializer_list<Lane> lanes) : Lanes(std::vector(lanes)) {}
 
   void forward(int lane) { order_.emplace_back(next(Pass::forward, lane)); }
   void backward(int lane) { order_.emplace_back(next(Pass::backward, lane)); }
