@@ -21,6 +21,7 @@ dependencies:
   - openssl
   - pcre2
   - libutf8proc
+  - xxhash
   # Tests, and the outside references that they compare with
   - gtest
   - gmock
@@ -31,6 +32,8 @@ dependencies:
   - pip
   - pytest
   - pytest-xdist
+  - openmpi
+  - mpi4py
   # Lint
   - clang-format=22
   - clang-tools=22

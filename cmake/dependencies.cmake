@@ -16,6 +16,7 @@ find_package(Threads REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_plain(curl curl/curl.h curl)
 find_plain(crypto openssl/evp.h crypto)
+find_plain(xxhash xxhash.h)
 find_plain(pcre2 pcre2.h pcre2-8)
 find_plain(utf8proc utf8proc.h utf8proc)
 

@@ -1,11 +1,12 @@
 # A folder includes only the folders above it. The first group never includes LibTorch.
 shardwright_folder(base fmt::fmt Threads::Threads)
-shardwright_folder(files shardwright::base nlohmann_json::nlohmann_json curl crypto)
+shardwright_folder(files shardwright::base nlohmann_json::nlohmann_json curl crypto xxhash)
 shardwright_folder(text shardwright::files pcre2 utf8proc)
 shardwright_folder(data shardwright::text)
 shardwright_folder(model shardwright::files)
 shardwright_folder(schedule shardwright::base)
 shardwright_folder(layout shardwright::model shardwright::schedule)
+shardwright_folder(checkpoint shardwright::layout)
 shardwright_folder(launch shardwright::files)
 
 if(NOT SHARDWRIGHT_ENGINE)
@@ -23,7 +24,8 @@ shardwright_folder(comm shardwright::launch torch ucc ucx)
 shardwright_folder(ops shardwright::base torch hwy OpenMP::OpenMP_CXX)
 shardwright_folder(layers shardwright::ops shardwright::comm shardwright::layout shardwright::data)
 shardwright_folder(runtime shardwright::layers shardwright_gpu)
-shardwright_folder(train shardwright::runtime)
+shardwright_folder(probe shardwright::runtime)
+shardwright_folder(train shardwright::runtime shardwright::checkpoint)
 
 # The kernels keep vectors in arrays, which SVE's have no size for. The x86 sets left out are slow to
 # compile and gain nothing over their neighbours in single precision.
@@ -34,4 +36,6 @@ target_compile_options(shardwright_ops PRIVATE -ffp-contract=off)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(shardwright ${cli_sources})
-target_link_libraries(shardwright PRIVATE shardwright::train CLI11::CLI11)
+target_link_libraries(shardwright PRIVATE shardwright::train shardwright::probe CLI11::CLI11)
+set_property(SOURCE cli/launch_flags.cpp PROPERTY COMPILE_DEFINITIONS
+             SHARDWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -154,6 +154,10 @@ void Flags::add(const std::string& names, std::vector<int64_t>& values, const st
   add_numbers(*app_, names, values, form, bounds, help);
 }
 
+void Flags::add_positional(const std::string& name, std::string& value, const std::string& help) {
+  app_->add_option(name, value, help)->required();
+}
+
 bool Flags::parse(std::span<const std::string> arguments) {
   try {
     app_->parse(std::vector(arguments.rbegin(), arguments.rend()));

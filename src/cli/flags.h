@@ -47,6 +47,9 @@ class Flags {
   void add(const std::string& names, std::vector<int64_t>& values, const std::string& form,
            Bounds bounds, const std::string& help);
 
+  /// An argument that is known by its place, not by a name.
+  void add_positional(const std::string& name, std::string& value, const std::string& help);
+
   /// False if it only printed the help. Throws InputError.
   bool parse(std::span<const std::string> arguments);
 

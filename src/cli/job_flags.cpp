@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "gpu/gpu.h"
 #include "launch/cores.h"
 
 namespace shardwright {
@@ -39,9 +38,14 @@ int64_t default_micro_batch(const Job& job) {
 }
 
 std::string describe_device(const Job& job) {
-  if (job.gpus.count == 0) return fmt::format("CPU, threads a rank {}", job.threads);
+  const int ranks = job.layout.mesh.ranks();
+  if (job.gpus.count == 0) {
+    if (job.launch.site.rendezvous) return "CPU";
+    return fmt::format("CPU, threads a rank {}",
+                       job.launch.threads.value_or(default_threads(ranks)));
+  }
   return fmt::format("{} x {}{}{}", job.gpus_in_use(), job.gpus.name,
-                     job.shares_gpus() ? ", shared through host memory" : "",
+                     job.gpus_in_use() < ranks ? ", shared through host memory" : "",
                      job.precision == Precision::fp32 ? ", without flash attention" : "");
 }
 
@@ -71,11 +75,7 @@ void JobFlags::add_job_flags(Flags& flags) {
   layout.add_to(flags);
   flags.add("--micro-batch,--micro-batch-size", micro_batch, {1},
             "The most samples that a rank runs at once (default: 2048 tokens; 8192 on a GPU)");
-  flags.add("--threads", threads, {1, 1024}, "Threads for each rank (default: its share of cores)");
-  flags.add("--device", device, {"auto", "cpu", "cuda"},
-            "auto is CUDA if this build has it and sees a GPU");
-  flags.add("--share-gpus", share_gpus,
-            "Allow more ranks than GPUs; they then communicate through host memory");
+  launch.add_device_flags(flags);
   flags.add("--precision", precision, {"auto", "fp32", "bf16"},
             "Of activations and products; auto is fp32 on CPUs and bf16 on GPUs");
   flags.add("--kernels", kernels, {"tuned", "portable"}, "Fused kernels, or plain ATen");
@@ -95,11 +95,10 @@ void JobFlags::add_dropout_flag(Flags& flags) {
 }
 
 Job JobFlags::make_job(int64_t usual_length) const {
-  const Strategy strategy = layout.strategy();
+  Launch how = launch.launch();
+  const Strategy strategy = layout.strategy(launch.working_nodes(how));
   const Mesh& mesh = strategy.mesh;
-  const GpuSurvey gpus =
-      choose_gpus({device, mesh.ranks(), share_gpus}, device == "cpu" ? GpuSurvey() : survey_gpus(),
-                  built_with_cuda());
+  const GpuSurvey gpus = launch.find_gpus(how, mesh.ranks());
   const bool narrow = precision == "bf16" || (precision == "auto" && gpus.count > 0);
   Job job{.source = open_model(model.value()),
           .global_batch = global_batch,
@@ -107,13 +106,13 @@ Job JobFlags::make_job(int64_t usual_length) const {
           .dropout = dropout,
           .precision = narrow ? Precision::bf16 : Precision::fp32,
           .gpus = gpus,
-          .threads = static_cast<int>(threads.value_or(default_threads(mesh.ranks()))),
+          .launch = std::move(how),
           .tuned_kernels = kernels == "tuned"};
   const ModelSpec& spec = job.source.spec;
   job.sequence_length = sequence_length.value_or(std::min(usual_length, spec.context_length));
   check_length(spec, job.sequence_length);
   job.layout = make_layout(spec, strategy, job.sequence_length);
-  warn_of_idle_flags(job.layout);
+  if (job.launch.site.speaks()) warn_of_idle_flags(job.layout);
   job.micro_batch = micro_batch.value_or(default_micro_batch(job));
   if (global_batch < mesh.data) {
     log_warning("--global-batch {} leaves some of the --dp {} replicas idle", global_batch,
@@ -131,7 +130,20 @@ DataOptions JobFlags::data_options(const Job& job) const {
           .seed = job.seed};
 }
 
+Facts describe_job(const Job& job) {
+  const Layout& layout = job.layout;
+  return {{"the model", fingerprint(job.source)},
+          {"the layout", describe_layout(layout, job.micro_batch)},
+          {"--bucket-size", fmt::to_string(layout.bucket_size)},
+          {"--no-scatter-gather", fmt::to_string(!layout.scatter_gather)},
+          {"--precision", job.precision == Precision::bf16 ? "bf16" : "fp32"},
+          {"--kernels", job.tuned_kernels ? "tuned" : "portable"},
+          {"--seq-len", fmt::to_string(job.sequence_length)},
+          {"--global-batch", fmt::to_string(job.global_batch)}};
+}
+
 void announce(const Job& job) {
+  if (!job.launch.site.speaks()) return;
   const ModelSpec& model = job.source.spec;
   log_info("model: {}, {} parameters{}", model.family, format_count(model.parameter_count()),
            job.source.weights ? "" : ", random weights");

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/flags.h"
+#include "cli/launch_flags.h"
 #include "cli/layout_flags.h"
 #include "data/load_dataset.h"
 #include "runtime/job.h"
@@ -32,10 +33,8 @@ struct JobFlags : ModelFlags {
   double dropout = 0;
 
   LayoutFlags layout;
+  LaunchFlags launch;
   std::optional<int64_t> micro_batch;
-  std::optional<int64_t> threads;
-  std::string device = "auto";
-  bool share_gpus = false;
   std::string precision = "auto";
   std::string kernels = "tuned";
 
@@ -48,6 +47,9 @@ struct JobFlags : ModelFlags {
   Job make_job(int64_t usual_length = 1024) const;
   DataOptions data_options(const Job& job) const;
 };
+
+/// What machines must agree on in order to run `job` together.
+Facts describe_job(const Job& job);
 
 /// Logs the model and how it is split.
 void announce(const Job& job);

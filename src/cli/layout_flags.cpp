@@ -11,18 +11,24 @@ namespace shardwright {
 namespace {
 
 constexpr int64_t kMostLocalRanks = 256;
+constexpr int64_t kMostRanks = 1 << 20;
 
 // In the order of the enum.
 std::vector<std::string> recompute_names() { return {"none", "selective", "full"}; }
 
 }  // namespace
 
-void LayoutFlags::add_to(Flags& flags) {
+void LayoutFlags::add_mesh_flags(Flags& flags) {
   flags.section("Layout (changes speed and memory, never the result)");
-  const Bounds ranks{1, kMostLocalRanks};
+  const Bounds ranks{1, kMostRanks};
   flags.add("--tp,--tensor-model-parallel-size", tensor, ranks, "Ranks that split each layer");
   flags.add("--pp,--pipeline-model-parallel-size", pipeline, ranks, "Ranks in the pipeline");
-  flags.add("--dp,--data-parallel-size", replicas, ranks, "Replicas that split each batch");
+  flags.add("--dp,--data-parallel-size", replicas, ranks,
+            "Replicas that split each batch (default: 1, or enough to use every node)");
+}
+
+void LayoutFlags::add_to(Flags& flags) {
+  add_mesh_flags(flags);
   flags.add("--schedule", schedule, schedule_names(), "The pipeline's order of work");
   flags.add("--chunks,--num-virtual-stages-per-pipeline-rank", chunks, {1, 1024},
             "Stages on each rank, for interleaved (default: 2)");
@@ -32,17 +38,27 @@ void LayoutFlags::add_to(Flags& flags) {
             "Each tensor rank sends the whole activation to the next stage, not its share");
   flags.add("--zero", zero, {0, 3},
             "Replicas share out the optimizer's state (1), gradients too (2), and weights too (3)");
-  flags.add("--zero-group", zero_group, ranks, "Replicas that share one copy (default: all)");
+  flags.add("--zero-group", zero_group, {1, kMostRanks},
+            "Replicas that share one copy (default: all)");
   flags.add("--recompute,--recompute-granularity", recompute, recompute_names(),
             "What backward computes again: attention, or everything");
   flags.add("--bucket-size,--ddp-bucket-size", bucket_size, {1, 1e12},
             "Parameters whose gradients are summed together, behind the rest of backward");
 }
 
-Strategy LayoutFlags::strategy() const {
-  if (tensor * replicas * pipeline > kMostLocalRanks) {
+Strategy LayoutFlags::strategy(int nodes) const {
+  const int64_t copies =
+      replicas.value_or(nodes % (tensor * pipeline) == 0 ? nodes / (tensor * pipeline) : 1);
+  const int64_t ranks = tensor * copies * pipeline;
+  if (ranks > std::min(kMostLocalRanks * nodes, kMostRanks)) {
     throw InputError("--tp {} --pp {} --dp {} makes {} ranks, but one machine can start at most {}",
-                     tensor, pipeline, replicas, tensor * replicas * pipeline, kMostLocalRanks);
+                     tensor, pipeline, copies, ranks, kMostLocalRanks);
+  }
+  if (ranks < nodes) {
+    throw InputError(
+        "--tp {} --pp {} --dp {} makes {} ranks, too few for {} nodes or tasks; change the layout, "
+        "or start fewer",
+        tensor, pipeline, copies, ranks, nodes);
   }
   if (no_scatter_gather && sequence_parallel) {
     throw InputError(
@@ -51,7 +67,7 @@ Strategy LayoutFlags::strategy() const {
   }
   const std::vector<std::string> names = recompute_names();
   const Strategy strategy{
-      .mesh = {static_cast<int>(tensor), static_cast<int>(replicas), static_cast<int>(pipeline)},
+      .mesh = {static_cast<int>(tensor), static_cast<int>(copies), static_cast<int>(pipeline)},
       .schedule = schedule,
       .chunks = chunks,
       .sequence_parallel = sequence_parallel,

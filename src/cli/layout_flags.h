@@ -12,7 +12,7 @@ namespace shardwright {
 struct LayoutFlags {
   int64_t tensor = 1;
   int64_t pipeline = 1;
-  int64_t replicas = 1;
+  std::optional<int64_t> replicas;
   std::string schedule = "1f1b";
   std::optional<int64_t> chunks;
   bool sequence_parallel = false;
@@ -22,9 +22,10 @@ struct LayoutFlags {
   std::string recompute = "none";
   int64_t bucket_size = Strategy().bucket_size;
 
+  void add_mesh_flags(Flags& flags);
   void add_to(Flags& flags);
   /// Throws InputError for what no model could make work.
-  Strategy strategy() const;
+  Strategy strategy(int nodes) const;
 };
 
 /// Logs the flags that this layout leaves with less to do than their user may think.

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "launch/local_ranks.h"
+#include "launch/signals.h"
 
 namespace shardwright {
 namespace {
@@ -30,6 +30,8 @@ constexpr std::array kCommands = {
     Entry{"train", train_command, "Fine-tune a model, or train one from its config"},
     Entry{"eval", eval_command, "Measure a model's loss and perplexity"},
     Entry{"verify", verify_command, "Check that a layout gives the gradients of one rank"},
+    Entry{"export", export_command, "Make a model folder from a checkpoint"},
+    Entry{"doctor", doctor_command, "Measure the links between ranks, and advise on the layout"},
     Entry{"tokenize", tokenize_command, "Print a text's token ids, or write token files"},
     Entry{"pipeline", pipeline_command, "Draw a pipeline schedule, with its idle time"},
 };
@@ -64,7 +66,7 @@ int run(std::span<const std::string> arguments) {
   try {
     return dispatch(arguments);
   } catch (const Interrupted& interrupted) {
-    log_line("interrupted: all ranks have stopped, and nothing was saved");
+    log_line(interrupted.what());
     // Ending by the signal, not by a status, lets a calling shell script stop too.
     std::signal(interrupted.signal, SIG_DFL);
     std::raise(interrupted.signal);

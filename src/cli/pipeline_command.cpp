@@ -71,7 +71,8 @@ int pipeline_command(std::span<const std::string> arguments) {
     const std::string title = fmt::format(
         "{} on {} ranks, {} microbatches: idle {:.4g} of {:.4g}, peak activations {:.4g}", name,
         positions, microbatches, shape.idle, shape.length, shape.peak_activations);
-    File::open_to_append(*svg, "<svg").append(draw_as_svg(program, shape, title));
+    const std::string drawing = draw_as_svg(program, shape, title);
+    File::open_to_replace(*svg, "<svg").write_at(0, drawing.data(), std::ssize(drawing));
   } else if (!flags.json()) {
     fmt::print("{}\n", draw_as_text(program, shape, terminal_width(), prints_in_colour()));
   }

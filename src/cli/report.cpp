@@ -6,6 +6,13 @@
 #include <cstdlib>
 
 namespace shardwright {
+namespace {
+
+std::string quote(const nlohmann::json& value) {
+  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace
 
 Report& Report::put(std::string_view name, const std::string& text, const std::string& json) {
   lines_.push_back(fmt::format("{}: {}", name, text));
@@ -18,12 +25,28 @@ Report& Report::add(std::string_view name, double value) {
 }
 
 Report& Report::add(std::string_view name, const std::string& text) {
-  constexpr auto kReplaceBadBytes = nlohmann::json::error_handler_t::replace;
-  return put(name, text, nlohmann::json(text).dump(-1, ' ', false, kReplaceBadBytes));
+  return put(name, text, quote(text));
 }
 
 Report& Report::add(std::string_view name, const std::vector<std::vector<std::string>>& lists) {
   return put(name, nlohmann::json(lists).dump());
+}
+
+Report& Report::add(std::string_view name, const std::vector<std::string>& texts) {
+  for (const std::string& text : texts) lines_.push_back(fmt::format("{}: {}", name, text));
+  members_.push_back(fmt::format("\"{}\": {}", name, quote(texts)));
+  return *this;
+}
+
+Report& Report::add(std::string_view name, const std::vector<Report>& entries) {
+  std::vector<std::string> objects;
+  lines_.push_back(fmt::format("{}:", name));
+  for (const Report& entry : entries) {
+    lines_.push_back(fmt::format("  {}", fmt::join(entry.lines_, ", ")));
+    objects.push_back(fmt::format("{{{}}}", fmt::join(entry.members_, ", ")));
+  }
+  members_.push_back(fmt::format("\"{}\": [{}]", name, fmt::join(objects, ", ")));
+  return *this;
 }
 
 Report& Report::add(std::string_view name, const Report& inner) {

@@ -19,6 +19,9 @@ class Report {
     return put(name, fmt::format("{}", values));
   }
   Report& add(std::string_view name, const std::vector<std::vector<std::string>>& lists);
+  /// In text, a line for each entry.
+  Report& add(std::string_view name, const std::vector<std::string>& texts);
+  Report& add(std::string_view name, const std::vector<Report>& entries);
   /// An object in JSON; in text, its fields follow under dotted names.
   Report& add(std::string_view name, const Report& inner);
   Report& add(std::string_view name, std::optional<double> value) {

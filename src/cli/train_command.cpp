@@ -5,7 +5,7 @@
 #include "cli/report.h"
 #include "data/describe_sample.h"
 #include "data/sample_order.h"
-#include "model/output_folder.h"
+#include "train/run_folder.h"
 #include "train/train.h"
 
 namespace shardwright {
@@ -14,7 +14,6 @@ namespace {
 struct TrainFlags : JobFlags {
   TrainingPlan plan;
   std::optional<std::string> out;
-  std::optional<int64_t> steps;
   std::optional<int64_t> epochs;
   std::optional<int64_t> show_samples;
   std::vector<std::filesystem::path> eval_data;
@@ -35,8 +34,9 @@ struct TrainFlags : JobFlags {
               "Print the first N samples and which tokens are trained; with no --out, stop there");
     flags.section("Training");
     flags.add("--out", out, "The model folder to write");
-    flags.add("--overwrite", plan.overwrite, "Replace a model in --out once the new one is whole");
-    flags.add("--steps,--train-iters", steps, {1}, "How long to train");
+    flags.add("--overwrite", plan.overwrite,
+              "Drop the checkpoints in --out, and replace its model once the new one is whole");
+    flags.add("--steps,--train-iters", plan.steps, {1}, "How long to train");
     flags.add("--epochs", epochs, {1, 1e6}, "Or passes over the data (default: 1)");
     flags.add("--rampup-batch-size", ramp, "START,INCREMENT,SAMPLES", {1},
               "Grow the batch from START to --global-batch over the first SAMPLES");
@@ -58,6 +58,18 @@ struct TrainFlags : JobFlags {
     flags.add("--adam-beta1", optimizer.beta1, {0, 0.999999}, "The first moment's decay");
     flags.add("--adam-beta2", optimizer.beta2, {0, 0.999999}, "The second moment's decay");
     flags.add("--adam-eps", optimizer.epsilon, {1e-30, 1}, "Added to the second moment's root");
+    add_recovery_flags(flags);
+  }
+
+  void add_recovery_flags(Flags& flags) {
+    flags.section("Checkpoints");
+    flags.add("--save-every,--save-interval", plan.save_every, {0},
+              "Save every N steps and at the end; a signal to stop always saves");
+    flags.add("--keep-checkpoints", plan.checkpoints_kept, {1}, "How many of the newest to keep");
+    flags.add("--resume", plan.resume,
+              "Go on from the newest whole checkpoint in --out, if there is one, under any layout");
+    launch.add_machine_flags(flags);
+    launch.add_spare_flags(flags);
   }
 
   // A flag that would do nothing is refused.
@@ -65,7 +77,8 @@ struct TrainFlags : JobFlags {
     flags.require("--model");
     flags.require("--data");
     if (!show_samples) flags.require("--out");
-    if (steps && epochs) throw InputError("--steps and --epochs both set the length; give one");
+    if (plan.steps && epochs)
+      throw InputError("--steps and --epochs both set the length; give one");
     if (!eval_data.empty() && eval_split > 0) {
       throw InputError("--eval-data and --eval-split both set the validation data; give one");
     }
@@ -104,10 +117,9 @@ struct TrainFlags : JobFlags {
     options.validation_fraction = eval_split;
     made.data = load_dataset(data, tools, options);
     if (!eval_data.empty()) made.data.validation = load_dataset(eval_data, tools, options).training;
-    made.batches = ramp.empty() ? BatchSizes(global_batch)
-                                : BatchSizes(global_batch, {ramp[0], ramp[1], ramp[2]});
-    made.samples = steps ? made.batches.samples_of(*steps).end
-                         : epochs.value_or(1) * made.data.training->size();
+    made.global_batch = global_batch;
+    if (!ramp.empty()) made.ramp = {ramp[0], ramp[1], ramp[2]};
+    made.epochs = epochs.value_or(1);
     made.peak_flops = peak_flops(job);
     made.shuffle = !no_shuffle;
     made.out = out.value_or("");
@@ -136,19 +148,20 @@ std::string describe_first_samples(const Job& job, const TrainingPlan& plan, con
 }
 
 void announce_plan(const Job& job, const TrainingPlan& plan) {
+  if (!job.launch.site.speaks()) return;
   announce(job);
-  const int64_t steps = plan.steps();
+  const auto [batches, samples, steps] = plan.course_from({});
   log_info(
       "data: {} samples of up to {} tokens, {} more for validation; {} steps of {}{} ({:.3g} "
       "epochs)",
       plan.data.training->size(), job.sequence_length,
       plan.data.validation ? plan.data.validation->size() : 0, steps,
-      plan.batches.samples_of(1).size() < job.global_batch ? "up to " : "", job.global_batch,
-      static_cast<double>(plan.samples) / plan.data.training->size());
+      batches.samples_of(1).size() < job.global_batch ? "up to " : "", job.global_batch,
+      static_cast<double>(samples) / plan.data.training->size());
   if (job.source.spec.config_has_dropout && job.dropout == 0) {
     log_warning("the config asks for dropout, but training runs without it unless given --dropout");
   }
-  if (plan.batches.samples_of(steps).size() < job.global_batch) {
+  if (batches.samples_of(steps).size() < job.global_batch) {
     log_warning("--rampup-batch-size is longer than the run, so --global-batch is never reached");
   }
   if (plan.learning_rate.warmup > steps) {
@@ -168,9 +181,11 @@ int train_command(std::span<const std::string> arguments) {
   if (!flags.parse(arguments)) return 0;
   given.check(flags);
   // Before any download or tokenizing, so that this mistake costs no time.
-  if (given.out && !given.plan.overwrite) refuse_existing_model(*given.out);
+  if (given.out && given.launch.launch().site.node == 0) {
+    refuse_earlier_work(*given.out, given.plan);
+  }
 
-  const Job job = given.make_job();
+  Job job = given.make_job();
   const TextTools tools = given.text_tools(job.source.folder());
   const TrainingPlan plan = given.make_plan(job, tools);
   Report report;
@@ -184,10 +199,11 @@ int train_command(std::span<const std::string> arguments) {
     }
   }
   if (given.out) {
+    add_facts(job.launch, describe_job(job));
     announce_plan(job, plan);
     const TrainingSummary summary = train(job, plan);
     report.add("out", *given.out)
-        .add("steps", summary.steps)
+        .add("steps", summary.reached.steps)
         .add("loss", summary.loss)
         .add("initial_eval_loss", summary.first_validation_loss)
         .add("eval_loss", summary.last_validation_loss)
@@ -196,9 +212,11 @@ int train_command(std::span<const std::string> arguments) {
         .add("compute_seconds", summary.split.compute)
         .add("communication_seconds", summary.split.communication)
         .add("idle_seconds", summary.split.idle)
-        .add("peak_memory_bytes", summary.peak_memory_bytes);
+        .add("peak_memory_bytes", summary.peak_memory_bytes)
+        .add("save_seconds", summary.saving.writing)
+        .add("save_stall_seconds", summary.saving.stalled);
   }
-  report.print(flags.json());
+  if (job.launch.site.speaks()) report.print(flags.json());
   return 0;
 }
 

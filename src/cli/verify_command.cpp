@@ -7,7 +7,6 @@
 #include "cli/commands.h"
 #include "cli/job_flags.h"
 #include "cli/report.h"
-#include "launch/cores.h"
 #include "train/check.h"
 
 namespace shardwright {
@@ -51,7 +50,7 @@ std::vector<Sample> choose_samples(const JobFlags& given, const Job& job) {
 
 Job on_one_rank(Job job, Precision precision) {
   job.layout = make_layout(job.source.spec, {}, job.sequence_length);
-  job.threads = default_threads(1);
+  job.launch.threads.reset();
   job.strict_transport = false;
   job.precision = precision;
   return job;
@@ -103,7 +102,7 @@ int verify_command(std::span<const std::string> arguments) {
     throw InputError("--save-gradients {} exists; remove it, or name another file", *save);
   }
 
-  given.share_gpus = true;  // So that any layout can be checked on one card.
+  given.launch.share_gpus = true;  // So that any layout can be checked on one card.
   Job job = given.data.empty() ? given.make_job(kUsualLength) : given.make_job();
   job.strict_transport = strict;
   const ModelSpec& model = job.source.spec;

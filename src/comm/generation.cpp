@@ -3,22 +3,22 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
-#include "comm/patience.h"
 #include "comm/staged.h"
 
 namespace shardwright {
 
 Generation::Generation(const RankSeat& seat, Connection connection)
-    : rank_(seat.rank), connection_(std::move(connection)) {
-  if (seat.ranks == 1) return;
-  rendezvous_ = std::make_unique<Rendezvous>(seat);
-  transport_ = connection_.make_transport(*rendezvous_);
+    : seat_(seat), connection_(std::move(connection)) {
+  if (rendezvous().ranks() == 1) return;
+  const Doing doing(rendezvous().lifeline(), "connecting", Doing::waiting);
+  transport_ = connection_.make_transport(seat);
 }
 
 Communicator& Generation::group(const std::string& purpose, const std::vector<int>& members,
                                 Activity waiting) {
   std::unique_ptr<Communicator>& group = groups_[{purpose, members}];
   if (group) return *group;
+  const Doing doing(rendezvous().lifeline(), "connecting " + purpose, Doing::waiting);
   group = members.size() == 1
               ? make_solo_communicator()
               : transport_->make_group(fmt::format("{}{}", purpose, members), members);
@@ -30,14 +30,11 @@ Communicator& Generation::group(const std::string& purpose, const std::vector<in
   return *group;
 }
 
-Communicator& Generation::everyone() {
-  return group("everyone", rendezvous_ ? rendezvous_->everyone() : std::vector{0});
-}
+Communicator& Generation::everyone() { return group("everyone", rendezvous().everyone()); }
 
 void Generation::require_distinct(const std::string& thing, std::string_view identity) {
-  if (!rendezvous_) return;
-  const std::vector<std::string> identities = rendezvous_->exchange(thing, identity);
-  for (int other = 0; other < rank_; ++other) {
+  const std::vector<std::string> identities = rendezvous().exchange(thing, identity);
+  for (int other = 0; other < rank(); ++other) {
     if (identities[other] == identity) throw Failure("it has the same {} as rank {}", thing, other);
   }
 }
@@ -55,19 +52,15 @@ std::map<std::string, Traffic> Generation::traffic() const {
 }
 
 void Generation::leave() {
-  if (!rendezvous_) return;
-  const auto wait_for_all = [&](const std::string& topic) {
-    poll_until([&] {
-      transport_->progress();
-      return rendezvous_->collect(topic, rendezvous_->everyone()).has_value();
-    });
-  };
-  rendezvous_->offer("finished", "y");
-  wait_for_all("finished");
+  if (!transport_) return;
+  const Doing doing(rendezvous().lifeline(), "leaving", Doing::waiting);
+  rendezvous().offer("finished", "");
+  const std::vector<int> all = rendezvous().everyone();
+  poll_until([&] {
+    transport_->progress();
+    return rendezvous().poll("finished", all).has_value();
+  });
   transport_->close();
-  // Rank 0 hosts the rendezvous, so it goes last.
-  rendezvous_->offer("gone", "y");
-  if (rank_ == 0) wait_for_all("gone");
 }
 
 }  // namespace shardwright

@@ -9,13 +9,12 @@
 #include "comm/communicator.h"
 #include "comm/timeline.h"
 #include "comm/transport.h"
-#include "launch/local_ranks.h"
 
 namespace shardwright {
 
 /// How a job's groups move their tensors.
 struct Connection {
-  std::function<std::unique_ptr<Transport>(Rendezvous&)> make_transport = make_ucx_transport;
+  std::function<std::unique_ptr<Transport>(const RankSeat&)> make_transport = make_ucx_transport;
   // The wrappers of comm/staged.h.
   bool through_host = false;
   bool strict = false;
@@ -23,13 +22,15 @@ struct Connection {
 };
 
 /// The ranks of a job, and every group made from them. Code borrows a group for a call and never
-/// keeps it, so that all of them can be replaced at once.
+/// keeps it, so that all of them can be replaced at once when a rank is lost.
 class Generation {
  public:
   /// Blocks until every rank has joined.
   Generation(const RankSeat& seat, Connection connection);
 
-  int rank() const { return rank_; }
+  int rank() const { return seat_.rank; }
+  const RankSeat& seat() const { return seat_; }
+  const Rendezvous& rendezvous() const { return seat_.rendezvous; }
 
   /// The group of the given ranks, which include this one. The first call for a group blocks until
   /// all its members make it, so ranks must first meet their groups in one agreed order.
@@ -41,6 +42,8 @@ class Generation {
   /// Throws Failure if another rank names the same `identity` for its `thing`.
   void require_distinct(const std::string& thing, std::string_view identity);
 
+  std::string describe_link(int rank) { return transport_->describe_link(rank); }
+
   /// This rank's traffic so far, by "purpose.operation".
   std::map<std::string, Traffic> traffic() const;
 
@@ -48,11 +51,9 @@ class Generation {
   void leave();
 
  private:
-  int rank_;
+  RankSeat seat_;
   Connection connection_;
-  // A job of one rank has neither.
-  std::unique_ptr<Rendezvous> rendezvous_;
-  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<Transport> transport_;  // A job of one rank has none.
   std::map<std::pair<std::string, std::vector<int>>, std::unique_ptr<Communicator>> groups_;
 };
 

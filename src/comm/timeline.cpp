@@ -3,7 +3,6 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <fmt/format.h>
 
-#include <chrono>
 #include <utility>
 
 namespace shardwright {
@@ -79,13 +78,14 @@ class Timed : public Communicator {
 
 }  // namespace
 
-double steady_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
 void Timeline::start() {
   running_ = true;
   events_in_use_ = 0;
+}
+
+void Timeline::discard() {
+  running_ = false;
+  spans_.clear();
 }
 
 double Timeline::now() {
@@ -98,12 +98,14 @@ double Timeline::now() {
 }
 
 size_t Timeline::open(Activity activity, std::string name) {
+  lifeline_.enter(name, /*waiting=*/activity != Activity::compute);
   if (!running_) return 0;
   spans_.push_back({activity, std::move(name), now()});
   return spans_.size() - 1;
 }
 
 void Timeline::close(size_t span) {
+  lifeline_.leave();
   if (running_) spans_[span].end = now();
 }
 

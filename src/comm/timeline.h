@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "comm/communicator.h"
+#include "launch/lifeline.h"
 
 namespace shardwright {
 
@@ -26,13 +28,14 @@ struct Span {
 };
 
 /// What a rank did, and when. On a GPU the times are those of its stream, not of the host, and
-/// taking them makes no one wait.
+/// taking them makes no one wait. The open spans are also what the rank's heartbeats report.
 class Timeline {
  public:
-  explicit Timeline(at::Device device) : device_(device) {}
+  Timeline(at::Device device, Lifeline& lifeline) : device_(device), lifeline_(lifeline) {}
 
-  /// Nothing is kept before this.
+  /// Nothing is kept before this, or after `discard`.
   void start();
+  void discard();
   bool follows_host() const { return device_.is_cpu(); }
 
   /// Returns what `close` takes.
@@ -46,13 +49,12 @@ class Timeline {
   double now();
 
   at::Device device_;
+  Lifeline& lifeline_;
   bool running_ = false;
   std::vector<Span> spans_;
   std::vector<c10::Event> events_;  // Until `finish`, a GPU's times are indices into these.
   size_t events_in_use_ = 0;
 };
-
-double steady_seconds();
 
 /// A group whose calls appear in `timeline`, named "purpose.operation". Waits count as `waiting`,
 /// and moving data as communication.

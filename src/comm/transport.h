@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "comm/communicator.h"
-#include "comm/rendezvous.h"
+#include "launch/rank_seat.h"
 
 namespace shardwright {
 
@@ -22,6 +22,9 @@ class Transport {
   /// Serves peers that still need this rank in order to finish an operation.
   virtual void progress() = 0;
 
+  /// What carries messages to another rank, such as "tcp on eth0".
+  virtual std::string describe_link(int rank) = 0;
+
   /// Called by every rank once all are done. A transport that is destroyed without this, after a
   /// failure, must not wait for anyone.
   virtual void close() {}
@@ -32,6 +35,6 @@ inline int index_in(const std::vector<int>& members, int rank) {
 }
 
 /// UCC's collectives and UCX's messages, on CPU tensors. Every rank must call this.
-std::unique_ptr<Transport> make_ucx_transport(Rendezvous& rendezvous);
+std::unique_ptr<Transport> make_ucx_transport(const RankSeat& seat);
 
 }  // namespace shardwright

@@ -41,22 +41,24 @@ File File::open_to_write(const fs::path& path) {
   return {std::move(descriptor), path};
 }
 
-// Linux ignores pwrite's offset under O_APPEND.
-File File::open_to_append(const fs::path& path, std::string_view signature) {
+File File::open_to_replace(const fs::path& path, std::string_view signature) {
   File file = open_to_write(path);
   if (!fs::is_regular_file(path)) {
     throw InputError("cannot write {}: it is a pipe or a device; name a regular file",
                      path.string());
   }
-  std::string start(std::min(file.size(), std::ssize(signature)), '\0');
-  file.read_at(0, start.data(), std::ssize(start));
-  if (!signature.starts_with(start)) {
+  if (!file.starts_like(signature)) {
     throw InputError("{} exists and holds something else; remove it, or name another file",
                      path.string());
   }
   file.resize(0);
-  fcntl(file.descriptor(), F_SETFL, O_APPEND);
   return file;
+}
+
+bool File::starts_like(std::string_view signature) const {
+  std::string start(std::min(size(), std::ssize(signature)), '\0');
+  read_at(0, start.data(), std::ssize(start));
+  return signature.starts_with(start);
 }
 
 File File::scratch() {
@@ -133,6 +135,14 @@ std::string read_file(const fs::path& path) {
   std::string contents(file.size(), '\0');
   file.read_at(0, contents.data(), std::ssize(contents));
   return contents;
+}
+
+// Some file systems cannot, and have nothing to do.
+void sync_folder(const fs::path& path) {
+  const Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (fsync(folder.get()) != 0 && errno != EINVAL) {
+    throw Failure("cannot write {}: {}", path.string(), system_error_text());
+  }
 }
 
 void write_file_atomically(const fs::path& path, std::string_view contents) {

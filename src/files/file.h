@@ -33,20 +33,19 @@ class File {
   static File open_to_read(const std::filesystem::path& path);
   /// Creates the file if it is missing, and keeps what it holds.
   static File open_to_write(const std::filesystem::path& path);
-  /// Starts a file afresh, to which any process may then append. So that a slip of the hand loses
-  /// nothing, it throws InputError unless the file is new, empty, or begins with `signature`.
-  static File open_to_append(const std::filesystem::path& path, std::string_view signature);
+  /// Empties the file. Throws InputError, and leaves it alone, unless it `starts_like(signature)`.
+  static File open_to_replace(const std::filesystem::path& path, std::string_view signature);
   /// A file in the temporary folder that has no name, and so cannot outlive the process.
   static File scratch();
 
   const std::filesystem::path& path() const { return path_; }
   int descriptor() const { return descriptor_.get(); }
   int64_t size() const;
+  /// Whether it agrees with `signature` as far as both go.
+  bool starts_like(std::string_view signature) const;
 
   void read_at(int64_t offset, void* data, int64_t bytes) const;
   void write_at(int64_t offset, const void* data, int64_t bytes) const;
-  /// For a file opened to append. Appends from different processes do not mix.
-  void append(std::string_view text) const { write_at(0, text.data(), std::ssize(text)); }
   void resize(int64_t bytes) const;
   /// Returns once the contents are on the disk.
   void sync() const;
@@ -78,6 +77,9 @@ class MappedFile {
 };
 
 std::string read_file(const std::filesystem::path& path);
+
+/// Returns once the folder's list of names is on the disk.
+void sync_folder(const std::filesystem::path& path);
 
 /// Readers see the old contents or the new, never a part.
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents);

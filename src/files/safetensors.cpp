@@ -81,8 +81,9 @@ std::optional<int64_t> float_size(const std::string& type) {
   return std::nullopt;
 }
 
-StoredTensors open_safetensors(const fs::path& path) {
-  const auto file = std::make_shared<const File>(File::open_to_read(path));
+StoredTensors open_safetensors(const fs::path& path, Access access) {
+  const auto file = std::make_shared<const File>(
+      access == Access::read ? File::open_to_read(path) : File::open_to_write(path));
   const std::string text = read_header(*file);
   StoredTensors tensors;
   try {
@@ -97,8 +98,8 @@ StoredTensors open_safetensors(const fs::path& path) {
   return tensors;
 }
 
-StoredTensors open_model_tensors(const fs::path& folder) {
-  if (fs::exists(folder / kSingleName)) return open_safetensors(folder / kSingleName);
+StoredTensors open_model_tensors(const fs::path& folder, Access access) {
+  if (fs::exists(folder / kSingleName)) return open_safetensors(folder / kSingleName, access);
   if (!fs::exists(folder / kIndexName)) {
     throw InputError(
         "{} has neither {} nor {}; save the model as safetensors, or give the path of its "
@@ -107,7 +108,7 @@ StoredTensors open_model_tensors(const fs::path& folder) {
   }
   StoredTensors tensors;
   for (const std::string& name : shard_names(folder / kIndexName)) {
-    tensors.merge(open_safetensors(folder / name));
+    tensors.merge(open_safetensors(folder / name, access));
   }
   return tensors;
 }

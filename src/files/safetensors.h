@@ -24,11 +24,13 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 /// The bytes of one element, for the floating-point types that weights can have.
 std::optional<int64_t> float_size(const std::string& type);
 
+enum class Access { read, write };
+
 /// Reads and checks the header alone.
-StoredTensors open_safetensors(const std::filesystem::path& path);
+StoredTensors open_safetensors(const std::filesystem::path& path, Access access = Access::read);
 
 /// The tensors of a model folder: model.safetensors, or the shards that its index names.
-StoredTensors open_model_tensors(const std::filesystem::path& folder);
+StoredTensors open_model_tensors(const std::filesystem::path& folder, Access access = Access::read);
 
 struct TensorEntry {
   std::string name;

@@ -37,10 +37,11 @@ void forbid_waiting_for_gpu(bool forbid) {
 
 c10::intrusive_ptr<c10d::Backend> make_nccl_backend(const c10::intrusive_ptr<c10d::Store>& store,
                                                     int index, int size) {
-  // Ranks share a machine, so NCCL need listen nowhere else. It reads its other settings itself.
-  setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/0);
+  // Left to itself, the back end ends this process when a peer is lost.
+  setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0", /*overwrite=*/0);
+  setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*overwrite=*/0);
   auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
-  // A rank may rightly wait long for a slow peer, and the launcher ends the job if one dies.
+  // A rank may rightly wait long for a slow peer, and the launchers notice one that is lost.
   options->timeout = std::chrono::hours(24);
   return c10::make_intrusive<c10d::ProcessGroupNCCL>(store, index, size, options);
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "files/checksum.h"
 #include "files/hub.h"
 #include "model/config.h"
 #include "model/read_model_spec.h"
@@ -113,6 +114,17 @@ ModelSource open_model(const std::string& name) {
   source.weights = match_tensors(source.spec, open_model_tensors(source.folder()), source.folder());
   source.stored_type = type_of_largest(source.spec, *source.weights);
   return source;
+}
+
+std::string fingerprint(const ModelSource& source) {
+  uint64_t sum = checksum(read_file(source.config_file));
+  for (size_t index = 0; source.weights && index < source.weights->size(); ++index) {
+    const StoredTensor& stored = (*source.weights)[index];
+    std::string start(std::min<int64_t>(4096, 2 * source.spec.tensors[index].elements()), '\0');
+    stored.file->read_at(stored.offset, start.data(), std::ssize(start));
+    sum = checksum(start, sum);
+  }
+  return fmt::format("{} with checksum {:08x}", source.spec.family, sum >> 32);
 }
 
 std::vector<TensorEntry> tensor_entries(const ModelSpec& model, const std::string& type) {

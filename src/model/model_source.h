@@ -30,6 +30,10 @@ std::filesystem::path find_model_config(const std::string& name);
 /// Downloads what is missing, and checks the name, shape and type of every tensor.
 ModelSource open_model(const std::string& name);
 
+/// A checksum of the config, and of the start of each tensor. It tells models apart without
+/// reading them.
+std::string fingerprint(const ModelSource& source);
+
 /// The entries of a file that holds all the model's tensors, in one type.
 std::vector<TensorEntry> tensor_entries(const ModelSpec& model, const std::string& type);
 

@@ -1,13 +1,10 @@
 #include "model/output_folder.h"
 
-#include <fcntl.h>
 #include <nlohmann/json.hpp>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
+#include <set>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -19,7 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kConfig = "config.json";
-constexpr std::string_view kMetrics = "metrics.jsonl";
 constexpr std::array<std::string_view, 9> kSideFiles = {"generation_config.json",
                                                         "tokenizer.json",
                                                         "tokenizer_config.json",
@@ -62,7 +58,8 @@ std::string saved_config(const ModelSource& source) {
   return config.dump(2) + "\n";
 }
 
-// Found out now, a full disk costs nothing. Found out when saving, it costs the run.
+}  // namespace
+
 void check_room(const fs::path& folder, const ModelSource& source) {
   const int64_t needed = source.spec.parameter_count() * float_size(source.stored_type).value();
   const auto available = static_cast<int64_t>(fs::space(folder).available);
@@ -71,8 +68,6 @@ void check_room(const fs::path& folder, const ModelSource& source) {
                      format_bytes(needed), format_bytes(available));
   }
 }
-
-}  // namespace
 
 void refuse_existing_model(const fs::path& folder) {
   std::error_code ignored;  // A path that cannot be used is reported when it is created.
@@ -83,77 +78,65 @@ void refuse_existing_model(const fs::path& folder) {
   }
 }
 
-OutputFolder::OutputFolder(fs::path path, bool overwrite) : path_(std::move(path)) {
-  std::error_code error;
-  fs::create_directories(path_, error);
-  lock_ = Descriptor(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (error || lock_.get() < 0 || access(path_.c_str(), W_OK) != 0) {
-    throw InputError("--out {}: cannot write there: {}; choose another folder", path_.string(),
-                     error ? error.message() : system_error_text());
-  }
-  // Some network file systems have no locks; only a lock that is held is a reason to stop.
-  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw InputError("--out {}: another job is writing there; wait, or choose another folder",
-                     path_.string());
-  }
-  if (!overwrite) refuse_existing_model(path_);
-  fs::remove_all(staging());
-  fs::create_directory(staging());
-  // If this job fails, the earlier model stays, and so should the record of its training.
-  if (fs::exists(path_ / kConfig) && fs::exists(metrics_file())) {
-    fs::rename(metrics_file(), staging() / kMetrics);
-  }
-}
-
-fs::path OutputFolder::metrics_file() const { return path_ / kMetrics; }
-
-OutputFolder::~OutputFolder() {
-  if (committing_) return;
-  std::error_code ignored;
-  fs::rename(staging() / kMetrics, path_ / kMetrics, ignored);
-  fs::remove_all(staging(), ignored);
-}
-
-TensorFiles OutputFolder::stage(const ModelSource& source,
-                                const std::optional<fs::path>& chat_template) const {
-  check_room(path_, source);
-  write_file_atomically(staging() / kConfig, saved_config(source));
+SideFiles read_side_files(const ModelSource& source, const std::optional<fs::path>& chat_template) {
+  SideFiles files = {{std::string(kConfig), saved_config(source)}};
   for (const std::string_view name : kSideFiles) {
     const fs::path file = source.folder() / name;
-    if (fs::exists(file)) write_file_atomically(staging() / name, read_file(file));
+    if (fs::exists(file)) files[std::string(name)] = read_file(file);
   }
   if (chat_template) {
-    write_file_atomically(staging() / "chat_template.jinja", read_file(*chat_template));
+    files["chat_template.jinja"] = read_file(*chat_template);
   } else if (fs::is_directory(source.folder() / kNamedTemplates)) {
-    fs::copy(source.folder() / kNamedTemplates, staging() / kNamedTemplates,
-             fs::copy_options::recursive);
+    for (const fs::path& file : fs::directory_iterator(source.folder() / kNamedTemplates)) {
+      if (fs::is_regular_file(file)) files[kNamedTemplates / file.filename()] = read_file(file);
+    }
   }
-  const auto entries = tensor_entries(source.spec, source.stored_type);
-  return match_tensors(source.spec, create_model_tensors(staging(), entries), staging());
+  return files;
 }
 
-void OutputFolder::commit() {
-  const std::vector<fs::path> staged = model_files(staging());
-  for (const fs::path& file : staged) {
-    if (fs::is_regular_file(file)) File::open_to_read(file).sync();
+void write_side_files(const SideFiles& files, const fs::path& folder) {
+  for (const auto& [name, contents] : files) {
+    fs::create_directories((folder / name).parent_path());
+    write_file_atomically(folder / name, contents);
   }
+  sync_folder(folder);
+}
 
-  // Without its config a folder is no model to any reader, so the config goes first and returns
-  // last. Nothing can load a mix of two models, even if the machine fails between these renames.
-  committing_ = true;
-  try {
-    fs::remove(path_ / kConfig);
-    for (const fs::path& old : model_files(path_)) fs::remove_all(old);
-    for (const fs::path& file : staged) {
-      if (file.filename() != kConfig) fs::rename(file, path_ / file.filename());
-    }
-    fs::rename(staging() / kConfig, path_ / kConfig);
-  } catch (const fs::filesystem_error& error) {
-    throw Failure("{}; the trained model is whole: move the files left in {} up into {}",
-                  error.what(), staging().string(), path_.string());
+fs::path staging_area(const fs::path& folder) { return folder / ".unfinished"; }
+
+void stage_model(const ModelSource& source, const SideFiles& files, const fs::path& staging) {
+  write_side_files(files, staging);
+  const auto entries = tensor_entries(source.spec, source.stored_type);
+  sync_tensors(match_tensors(source.spec, create_model_tensors(staging, entries), staging));
+}
+
+TensorFiles open_staged_tensors(const ModelSpec& model, const fs::path& staging) {
+  return match_tensors(model, open_model_tensors(staging, Access::write), staging);
+}
+
+void sync_tensors(const TensorFiles& tensors) {
+  std::set<const File*> synced;
+  for (const StoredTensor& tensor : tensors) {
+    if (synced.insert(tensor.file.get()).second) tensor.file->sync();
   }
-  fsync(lock_.get());
-  fs::remove_all(staging());
+}
+
+// Without its config a folder is no model to any reader, so the config goes first and returns
+// last. Nothing can load a mix of two models, even if the machine fails between these renames.
+void commit_model(const fs::path& staging, const fs::path& folder) {
+  try {
+    const std::vector<fs::path> staged = model_files(staging);
+    fs::remove(folder / kConfig);
+    for (const fs::path& old : model_files(folder)) fs::remove_all(old);
+    for (const fs::path& file : staged) {
+      if (file.filename() != kConfig) fs::rename(file, folder / file.filename());
+    }
+    fs::rename(staging / kConfig, folder / kConfig);
+  } catch (const fs::filesystem_error& error) {
+    throw Failure("{}; the new model is whole: move the files left in {} up into {}", error.what(),
+                  staging.string(), folder.string());
+  }
+  sync_folder(folder);
 }
 
 }  // namespace shardwright

@@ -31,6 +31,7 @@ class Weight {
                             const at::Tensor& inputs);
   /// All that was added since it was last taken, which may be zeros.
   at::Tensor take_gradient();
+  void drop_gradient() { gradient_.reset(); }
 
  private:
   std::array<int64_t, 2> shape_;

@@ -4,6 +4,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "comm/c10d/c10d_transport.h"
+#include "files/environment.h"
 #include "gpu/gpu.h"
 #include "ops/cpu/set_up.h"
 
@@ -18,24 +19,25 @@ std::unique_ptr<Kernels> choose_kernels(const Job& job) {
 
 }  // namespace
 
-RankDevice::RankDevice(const Job& job, int rank)
+RankDevice::RankDevice(const Job& job, const RankSeat& seat)
     : job_(job),
       options_(c10::dtype(job.precision == Precision::bf16 ? at::kBFloat16 : at::kFloat)),
       kernels_(choose_kernels(job)) {
-  set_up_cpu(job.threads);
+  set_up_cpu(seat.threads);
   if (job.gpus.count == 0) return;
-  const auto index = static_cast<c10::DeviceIndex>(rank % job.gpus.count);
+  const auto index = static_cast<c10::DeviceIndex>(seat.device() % job.gpus.count);
   use_gpu(index);
   options_ = options_.device(at::kCUDA, index);
 }
 
-Connection RankDevice::connection() const {
-  Connection connection{.through_host = job_.shares_gpus(), .strict = job_.strict_transport};
+Connection RankDevice::connection(const RankSeat& seat) const {
+  Connection connection{.through_host = seat.shares_gpus(), .strict = job_.strict_transport};
   // NCCL refuses two ranks on one GPU, so those keep the CPU's transport.
-  if (options_.device().is_cpu() || job_.shares_gpus()) return connection;
-  connection.make_transport = [device = options_.device()](Rendezvous& rendezvous) {
+  if (options_.device().is_cpu() || seat.shares_gpus()) return connection;
+  default_variable("NCCL_SOCKET_IFNAME", "=" + seat.network().interface);  // It finds RDMA itself.
+  connection.make_transport = [device = options_.device()](const RankSeat& joining) {
     return make_c10d_transport(
-        rendezvous, device, [](const auto& store, const auto& members, int index) {
+        joining, device, [](const auto& store, const auto& members, int index) {
           return make_nccl_backend(store, index, static_cast<int>(members.size()));
         });
   };
@@ -43,7 +45,7 @@ Connection RankDevice::connection() const {
 }
 
 void RankDevice::check_is_own(Generation& generation) const {
-  if (options_.device().is_cpu() || job_.shares_gpus()) return;
+  if (options_.device().is_cpu() || generation.seat().shares_gpus()) return;
   generation.require_distinct("GPU", describe_gpu(options_.device().index()).identity);
 }
 

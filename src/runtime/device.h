@@ -13,13 +13,13 @@ namespace shardwright {
 /// Everything in which a rank on a GPU differs from one on a CPU.
 class RankDevice {
  public:
-  /// Takes this rank's cores or GPU. Call it once in a process, before the first tensor.
-  RankDevice(const Job& job, int rank);
+  /// Takes this rank's cores or GPU. Call it before the first tensor.
+  RankDevice(const Job& job, const RankSeat& seat);
 
   /// The device and type of activations, and of the weights that ops read.
   c10::TensorOptions options() const { return options_; }
   const Kernels& kernels() const { return *kernels_; }
-  Connection connection() const;
+  Connection connection(const RankSeat& seat) const;
 
   /// Throws Failure if two ranks that should each have a GPU have the same one.
   void check_is_own(Generation& generation) const;

@@ -16,28 +16,42 @@ int64_t count_targets(std::span<const Sample> samples) {
   return count;
 }
 
-Connection timed(Connection connection, Timeline& timeline) {
-  connection.timeline = &timeline;
-  return connection;
-}
-
 }  // namespace
 
-Engine::Engine(const Job& job, const RankSeat& seat, const std::optional<Connection>& connection)
+Engine::Engine(const Job& job, const RankSeat& seat, Options options)
     : job_(job),
-      device_(job, seat.rank),
-      timeline_(device_.options().device()),
+      connection_(std::move(options.connection)),
+      device_(job, seat),
+      timeline_(device_.options().device(), seat.rendezvous.lifeline()),
       units_(make_units(job.source.spec)),
-      parameters_(job.source, shard_of(job.source.spec, job.layout, seat.rank), job.seed,
-                  device_.options()),
-      generation_(seat, timed(connection.value_or(device_.connection()), timeline_)) {
-  device_.check_is_own(generation_);
-  // Making groups blocks, which inside a step could meet a wait for a message.
-  groups();
-  generation_.everyone();
+      parameters_(job.source.spec, shard_of(job.source.spec, job.layout, seat.rank),
+                  device_.options()) {
+  if (options.loads_weights) parameters_.load(job.source, job.seed);
+  join(seat);
 }
 
-Groups Engine::groups() { return {generation_, job_.layout, parameters_.shard()}; }
+void Engine::join(const RankSeat& seat) {
+  timeline_.discard();
+  Connection connection = connection_.value_or(device_.connection(seat));
+  connection.timeline = &timeline_;
+  generation_.emplace(seat, std::move(connection));
+  device_.check_is_own(*generation_);
+  parameters_.undo_gathers();  // Only now has every peer given them up.
+  // Making groups blocks, which inside a step could meet a wait for a message.
+  groups();
+  generation_->everyone();
+}
+
+Groups Engine::groups() { return {*generation_, job_.layout, parameters_.shard()}; }
+
+std::vector<double> Engine::read(const at::Tensor& values) {
+  const Doing doing(generation_->rendezvous().lifeline(), "its device", Doing::waiting);
+  const at::Tensor host = values.cpu().contiguous();
+  generation_->rendezvous().check();
+  return {host.const_data_ptr<double>(), host.const_data_ptr<double>() + host.numel()};
+}
+
+void Engine::await_device() { read(at::zeros({1}, device_.options().dtype(at::kDouble))); }
 
 const Engine::Route& Engine::route(int microbatches, bool backward) {
   const auto [entry, is_new] = routes_.try_emplace({microbatches, backward});
@@ -47,7 +61,7 @@ const Engine::Route& Engine::route(int microbatches, bool backward) {
     program = backward ? layout.pipeline.training_program(microbatches)
                        : layout.pipeline.forward_program(microbatches);
     itinerary = make_itinerary(job_.source.spec, units_, layout, program,
-                               layout.mesh.coordinates(generation_.rank()).pipeline);
+                               layout.mesh.coordinates(generation_->rank()).pipeline);
   }
   return entry->second;
 }
@@ -59,7 +73,7 @@ std::vector<Batch> Engine::my_batches(std::span<const Sample> samples, double ta
   static const Sample filler{.tokens = {0}, .targets = {kNoTarget}, .document_lengths = {1}};
   const Mesh& mesh = job_.layout.mesh;
   const int64_t count = std::ssize(samples);
-  const Range mine = even_part(count, mesh.data, mesh.coordinates(generation_.rank()).data);
+  const Range mine = even_part(count, mesh.data, mesh.coordinates(generation_->rank()).data);
   const int64_t microbatches = divide_up(divide_up(count, mesh.data), job_.micro_batch);
   std::vector<Batch> batches;
   batches.reserve(microbatches);
@@ -94,7 +108,7 @@ Engine::StepTotals Engine::compute_gradients(std::span<const Batch> batches) {
   const at::Tensor loss = run(batches, /*backward=*/true);
   const at::Tensor totals =
       at::stack({loss, parameters_.owned_gradient_squares(device_.kernels())});
-  generation_.everyone().all_reduce(totals)->wait();
+  generation_->everyone().all_reduce(totals)->wait();
   return {totals[0], totals[1].sqrt()};
 }
 
@@ -103,7 +117,7 @@ Engine::Evaluation Engine::evaluate(const Dataset& dataset) {
   int64_t targets = 0;
   ProgressLine progress;
   for (int64_t next = 0; next < dataset.size();) {
-    if (next > 0 && generation_.rank() == 0) {
+    if (next > 0 && generation_->rank() == 0) {
       progress.update(fmt::format("evaluating: sample {}/{}", next, dataset.size()));
     }
     std::vector<Sample> samples;
@@ -113,8 +127,8 @@ Engine::Evaluation Engine::evaluate(const Dataset& dataset) {
     targets += count_targets(samples);
     loss.add_(run(my_batches(samples, 1, std::nullopt), /*backward=*/false));
   }
-  generation_.everyone().all_reduce(loss)->wait();
-  return {loss.item<double>() / std::max<int64_t>(targets, 1), targets};
+  generation_->everyone().all_reduce(loss)->wait();
+  return {read(loss)[0] / std::max<int64_t>(targets, 1), targets};
 }
 
 }  // namespace shardwright

@@ -17,8 +17,17 @@ namespace shardwright {
 /// same answers, which are those that a single rank would give.
 class Engine {
  public:
-  /// Loads this rank's share, and joins the others: by default, in the way that suits the device.
-  Engine(const Job& job, const RankSeat& seat, const std::optional<Connection>& connection = {});
+  struct Options {
+    std::optional<Connection> connection;  ///< By default, what suits the device.
+    bool loads_weights = true;
+  };
+
+  /// Loads this rank's share, and joins the others.
+  Engine(const Job& job, const RankSeat& seat, Options options);
+  Engine(const Job& job, const RankSeat& seat) : Engine(job, seat, Options()) {}
+
+  /// Gives up the groups of a generation that has ended, and joins the next. Parameters stay.
+  void join(const RankSeat& seat);
 
   /// This replica's microbatches of a step, on their way to the device. It does not wait for them,
   /// nor for earlier work, so the next step can be prepared while one runs. `step` seeds dropout.
@@ -33,6 +42,12 @@ class Engine {
   /// GPU it only queues the work.
   StepTotals compute_gradients(std::span<const Batch> batches);
 
+  /// Waits for fp64 values that came from other ranks, and throws GenerationEnded if a loss may
+  /// have spoilt them.
+  std::vector<double> read(const at::Tensor& values);
+  /// The same for all that is queued.
+  void await_device();
+
   struct Evaluation {
     double loss = 0;
     int64_t targets = 0;
@@ -40,7 +55,7 @@ class Engine {
   Evaluation evaluate(const Dataset& dataset);
 
   Parameters& parameters() { return parameters_; }
-  Generation& generation() { return generation_; }
+  Generation& generation() { return *generation_; }
   Timeline& timeline() { return timeline_; }
   const RankDevice& device() const { return device_; }
 
@@ -58,11 +73,12 @@ class Engine {
   Groups groups();
 
   const Job& job_;
+  std::optional<Connection> connection_;
   RankDevice device_;
   Timeline timeline_;
   std::vector<Unit> units_;
   Parameters parameters_;
-  Generation generation_;
+  std::optional<Generation> generation_;
   std::map<std::pair<int, bool>, Route> routes_;
 };
 

@@ -1,28 +1,27 @@
 #include "runtime/gpu_survey.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include "base/error.h"
+#include "base/wire.h"
 #include "gpu/gpu.h"
-#include "launch/local_ranks.h"
+#include "launch/launch.h"
 
 namespace shardwright {
 
 GpuSurvey survey_gpus() {
   if (!built_with_cuda()) return {};
-  const auto reports = run_ranks(1, 1, [](const RankSeat&) -> std::string {
-    const int count = count_gpus();
-    if (count == 0) return "0";
-    int oldest = describe_gpu(0).generation;
-    for (int index = 1; index < count; ++index)
-      oldest = std::min(oldest, describe_gpu(index).generation);
-    return fmt::format("{} {} {}", count, oldest, describe_gpu(0).name);
+  const auto reports = run_ranks({}, [](const RankSeat&) {
+    GpuSurvey survey{.count = count_gpus()};
+    for (int index = 0; index < survey.count; ++index) {
+      const Gpu gpu = describe_gpu(index);
+      if (index == 0) survey = {survey.count, gpu.generation, gpu.name};
+      survey.oldest_generation = std::min(survey.oldest_generation, gpu.generation);
+      survey.identities += gpu.identity;
+    }
+    return to_bytes(survey);
   });
-  GpuSurvey survey;
-  std::istringstream report(reports.front());
-  std::getline(report >> survey.count >> survey.oldest_generation >> std::ws, survey.name);
-  return survey;
+  return from_bytes<GpuSurvey>(reports.front());
 }
 
 GpuSurvey choose_gpus(const DeviceRequest& request, const GpuSurvey& found, bool has_cuda) {

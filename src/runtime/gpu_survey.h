@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <tuple>
 
 namespace shardwright {
 
@@ -10,6 +11,9 @@ struct GpuSurvey {
   int count = 0;
   int oldest_generation = 0;
   std::string name;  ///< Of the first.
+  std::string identities;
+
+  auto fields() { return std::tie(count, oldest_generation, name, identities); }
 };
 
 /// Asks in a process of its own, since one that has started the CUDA driver cannot fork ranks.

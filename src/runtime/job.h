@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "launch/launch.h"
 #include "layout/layout.h"
 #include "model/model_source.h"
 #include "runtime/gpu_survey.h"
@@ -22,12 +23,12 @@ struct Job {
   double dropout = 0;  ///< In training only.
   Precision precision = Precision::fp32;
   GpuSurvey gpus;
-  int threads = 1;
+  Launch launch;  ///< Its count of ranks is taken from the layout.
   bool tuned_kernels = true;
   bool strict_transport = false;
 
-  int gpus_in_use() const { return std::min(gpus.count, layout.mesh.ranks()); }
-  bool shares_gpus() const { return gpus.count > 0 && layout.mesh.ranks() > gpus.count; }
+  /// As if every launcher had GPUs of its own, and as many as this one.
+  int gpus_in_use() const { return std::min(gpus.count * launch.site.nodes, layout.mesh.ranks()); }
 };
 
 }  // namespace shardwright

@@ -9,10 +9,12 @@ namespace shardwright {
 
 using at::Tensor;
 
-Parameters::Parameters(const ModelSource& source, Shard shard, uint64_t seed,
-                       at::TensorOptions options)
-    : model_(source.spec), options_(options), shard_(std::move(shard)) {
+Parameters::Parameters(const ModelSpec& model, Shard shard, at::TensorOptions options)
+    : model_(model), options_(options), shard_(std::move(shard)) {
   for (const auto& [id, buffer] : shard_.buffers) allocate(id, buffer);
+}
+
+void Parameters::load(const ModelSource& source, uint64_t seed) {
   for (const Cell& cell : shard_.cells) {
     const TensorSpec& tensor = model_.tensors[cell.tensor];
     if (source.weights) {
@@ -21,7 +23,15 @@ Parameters::Parameters(const ModelSource& source, Shard shard, uint64_t seed,
       draw_box(seed, tensor, cell.box, values(cell));
     }
   }
-  for (const auto& [id, buffer] : shard_.buffers) mark_updated(id);
+  reset();
+}
+
+void Parameters::reset() {
+  for (auto& [id, weight] : weights_) {
+    weight.drop_gradient();
+    drop_transient_values(id);
+    mark_updated(id);
+  }
 }
 
 void Parameters::allocate(WeightId id, const Shard::Buffer& buffer) {
@@ -63,16 +73,24 @@ void Parameters::mark_updated(WeightId id) {
   if (kept.gathered && options_.dtype() != at::kFloat) weights_.at(id).values().copy_(kept.values);
 }
 
-Incoming Parameters::gather_values(WeightId id, Communicator& group) const {
+Incoming Parameters::gather_values(WeightId id, Communicator& group) {
   const Shard::Buffer& buffer = shard_.buffers.at(id);
   // A gather's input may not lie inside its output.
   const Tensor mine = values(id).to(options_, /*non_blocking=*/false, /*copy=*/!buffer.transient);
-  return buffer.transient ? gather_rows(group, mine, buffer.rows)
-                          : gather_rows(group, mine, weights_.at(id).values());
+  if (buffer.transient) return gather_rows(group, mine, buffer.rows);
+  if (options_.dtype() == at::kFloat) kept_.at(id).sent = mine;
+  return gather_rows(group, mine, weights_.at(id).values());
+}
+
+void Parameters::undo_gathers() {
+  for (auto& [id, kept] : kept_) {
+    if (kept.sent.defined()) kept.values.copy_(std::exchange(kept.sent, {}));
+  }
 }
 
 void Parameters::set_values(WeightId id, Tensor whole) {
   weights_.at(id).set_values(std::move(whole));
+  kept_.at(id).sent.reset();
   kept_.at(id).gathered = true;
 }
 

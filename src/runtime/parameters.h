@@ -11,9 +11,14 @@ namespace shardwright {
 /// are the same memory unless bf16 or ZeRO sets them apart.
 class Parameters {
  public:
+  /// The values are undefined until they are loaded.
+  Parameters(const ModelSpec& model, Shard shard, at::TensorOptions options);
+
   /// Reads this rank's bytes alone. With no stored weights, draws them from the seed, as a function
   /// of each element's name and place in its full tensor.
-  Parameters(const ModelSource& source, Shard shard, uint64_t seed, at::TensorOptions options);
+  void load(const ModelSource& source, uint64_t seed);
+  /// Forgets all but the kept values, as after changing them or abandoning a step.
+  void reset();
 
   const Shard& shard() const { return shard_; }
   Weights& weights() { return weights_; }
@@ -33,9 +38,11 @@ class Parameters {
 
   // Ops cannot use a sharded weight until its ZeRO group has gathered it.
   bool lacks_values(WeightId id) const { return !kept_.at(id).gathered; }
-  Incoming gather_values(WeightId id, Communicator& group) const;
+  Incoming gather_values(WeightId id, Communicator& group);
   void set_values(WeightId id, at::Tensor whole);
   void drop_transient_values(WeightId id);
+  /// Kept values may lie inside a gather's output, which an abandoned gather leaves undefined.
+  void undo_gathers();
 
   /// This rank's term of the squared gradient norm, in which each element counts once.
   at::Tensor owned_gradient_squares(const Kernels& kernels);
@@ -48,6 +55,7 @@ class Parameters {
   struct Kept {
     at::Tensor values;
     at::Tensor gradient;
+    at::Tensor sent;  // A copy of the values, while they are being gathered.
     bool gathered = false;
   };
 

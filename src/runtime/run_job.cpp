@@ -41,22 +41,33 @@ int64_t parameter_bytes(const Job& job, const Shard::Buffer& buffer) {
 }  // namespace
 
 std::vector<std::string> run_job(const Job& job, const std::function<std::string(Engine&)>& work,
-                                 const std::function<void(const std::vector<pid_t>&)>& on_started) {
+                                 const Engine::Options& options, const Duties& duties) {
+  std::optional<Engine> engine;  // Each rank has its own, after the fork.
   const auto be_rank = [&](const RankSeat& seat) -> std::string {
     try {
-      Engine engine(job, seat);
-      std::string report = work(engine);
-      engine.generation().leave();
+      if (engine) {
+        engine->join(seat);
+      } else {
+        engine.emplace(job, seat, options);
+      }
+      std::string report = work(*engine);
+      engine->generation().leave();
       return report;
     } catch (const c10::OutOfMemoryError& error) {
       explain_out_of_memory(job, seat.rank, error.what_without_backtrace());
     } catch (const OutOfMemory& error) {
       explain_out_of_memory(job, seat.rank, error.what());
+    } catch (const c10::DistError& error) {
+      throw LinkFailure("{}", error.what_without_backtrace());
+    } catch (const c10::AcceleratorError& error) {
+      throw DeviceFailure("{}", error.what_without_backtrace());
     } catch (const c10::Error& error) {
       throw Failure("{}", error.what_without_backtrace());
     }
   };
-  return run_ranks(job.layout.mesh.ranks(), job.threads, be_rank, on_started);
+  Launch launch = job.launch;
+  launch.ranks = job.layout.mesh.ranks();
+  return run_ranks(launch, be_rank, duties);
 }
 
 }  // namespace shardwright

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <functional>
 #include <string>
 #include <vector>
@@ -11,8 +9,8 @@
 namespace shardwright {
 
 /// Starts the job's ranks, and calls `work` in each with its Engine. Returns what they return.
-std::vector<std::string> run_job(
-    const Job& job, const std::function<std::string(Engine&)>& work,
-    const std::function<void(const std::vector<pid_t>&)>& on_started = {});
+/// After a loss, survivors are called again with the same Engine, in its next generation.
+std::vector<std::string> run_job(const Job& job, const std::function<std::string(Engine&)>& work,
+                                 const Engine::Options& options = {}, const Duties& duties = {});
 
 }  // namespace shardwright

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "launch/rank_report.h"
+#include "base/wire.h"
 #include "runtime/run_job.h"
 
 namespace shardwright {
@@ -15,9 +15,9 @@ namespace shardwright {
 MeanLoss evaluate(const Job& job, const Dataset& dataset) {
   const auto reports = run_job(job, [&](Engine& engine) {
     const auto [loss, targets] = engine.evaluate(dataset);
-    return to_report(MeanLoss{loss, targets});
+    return to_bytes(MeanLoss{loss, targets});
   });
-  return from_report<MeanLoss>(reports.front());
+  return from_bytes<MeanLoss>(reports.front());
 }
 
 GradientRun write_gradients(const Job& job, std::span<const Sample> samples,
@@ -26,14 +26,14 @@ GradientRun write_gradients(const Job& job, std::span<const Sample> samples,
   const auto reports = run_job(job, [&](Engine& engine) {
     const auto [loss, norm] = engine.compute_gradients(engine.prepare(samples));
     engine.parameters().save_gradients(files);
-    std::string report = to_report(Totals{loss.item<double>(), norm.item<double>()});
+    std::string report = to_bytes(Totals{loss.item<double>(), norm.item<double>()});
     for (const auto& [name, traffic] : engine.generation().traffic()) {
       report += fmt::format("{} {} {}\n", name, traffic.calls, traffic.bytes);
     }
     return report;
   });
 
-  const auto [loss, norm] = from_report<Totals>(reports.front());
+  const auto [loss, norm] = from_bytes<Totals>(reports.front());
   GradientRun run{loss, norm};
   std::istringstream lines(reports.front().substr(sizeof(Totals)));
   for (std::string name; lines >> name;)

@@ -20,7 +20,7 @@ Optimizer::Optimizer(OptimizerSettings settings, const ModelSpec& model, Engine&
       engine_(engine),
       parameters_(engine.parameters()),
       kernels_(engine.device().kernels()) {
-  if (settings_.name == "sgd") return;
+  if (!has_state()) return;
   for (const auto& [id, buffer] : parameters_.shard().buffers) {
     const at::Tensor& values = parameters_.values(id);
     moments_[id] = {values.new_zeros(values.sizes()), values.new_zeros(values.sizes())};
@@ -29,7 +29,7 @@ Optimizer::Optimizer(OptimizerSettings settings, const ModelSpec& model, Engine&
 
 AdamStep Optimizer::adam_step(WeightId id, double learning_rate) const {
   const double decay = model_.is_matrix(id) ? settings_.weight_decay : 0;
-  return {updates_, learning_rate, settings_.beta1, settings_.beta2, settings_.epsilon, decay};
+  return {updates_ + 1, learning_rate, settings_.beta1, settings_.beta2, settings_.epsilon, decay};
 }
 
 // What AdamW would add to the values at a rate of 1. It advances `moments`.
@@ -43,7 +43,9 @@ at::Tensor Optimizer::lamb_direction(WeightId id, const Kernels::Moments& moment
 
 // |values| / |direction| for each whole tensor, however it is split; 1 if either is zero. It works
 // on copies, so that nothing lasting changes before every rank has answered.
-at::Tensor Optimizer::trust_ratios(const at::Tensor& scale) {
+at::Tensor Optimizer::trust_ratios(const at::Tensor& gradient_norm) {
+  if (settings_.name != "lamb") return gradient_norm.new_empty({0});
+  const at::Tensor scale = clipping_scale(gradient_norm, settings_.clip);
   const at::Tensor squares = scale.new_zeros({2, std::ssize(model_.tensors)}, at::kDouble);
   for (const auto& [id, buffer] : parameters_.shard().buffers) {
     const auto cells = parameters_.shard().cells_of(id);
@@ -62,8 +64,7 @@ at::Tensor Optimizer::trust_ratios(const at::Tensor& scale) {
 }
 
 // LAMB (arXiv 1904.00962): every tensor moves by the same fraction of its own norm.
-void Optimizer::update_by_lamb(const at::Tensor& scale, double learning_rate) {
-  const at::Tensor rates = trust_ratios(scale).mul_(learning_rate).to(at::kFloat);
+void Optimizer::update_by_lamb(const at::Tensor& scale, const at::Tensor& rates) {
   for (const auto& [id, buffer] : parameters_.shard().buffers) {
     const at::Tensor direction =
         lamb_direction(id, moments_.at(id), parameters_.gradient(id), scale);
@@ -76,22 +77,29 @@ void Optimizer::update_by_lamb(const at::Tensor& scale, double learning_rate) {
 
 // Products and sums are separate passes here. A fused multiply-add would round differently in a
 // buffer's last elements, and holders keep an element in different places.
-void Optimizer::update(const at::Tensor& gradient_norm, double learning_rate) {
-  ++updates_;
+void Optimizer::update(const at::Tensor& gradient_norm, const at::Tensor& ratios,
+                       double learning_rate) {
   const at::Tensor scale = clipping_scale(gradient_norm, settings_.clip);
   if (settings_.name == "lamb") {
-    update_by_lamb(scale, learning_rate);
-    return;
-  }
-  for (const auto& [id, buffer] : parameters_.shard().buffers) {
-    if (settings_.name == "sgd") {
-      parameters_.values(id).sub_(parameters_.gradient(id).mul_(scale.mul(learning_rate)));
-    } else {
-      kernels_.adamw(parameters_.values(id), moments_.at(id), parameters_.gradient(id), scale,
-                     adam_step(id, learning_rate));
+    update_by_lamb(scale, ratios.mul(learning_rate).to(at::kFloat));
+  } else {
+    for (const auto& [id, buffer] : parameters_.shard().buffers) {
+      if (settings_.name == "sgd") {
+        parameters_.values(id).sub_(parameters_.gradient(id).mul_(scale.mul(learning_rate)));
+      } else {
+        kernels_.adamw(parameters_.values(id), moments_.at(id), parameters_.gradient(id), scale,
+                       adam_step(id, learning_rate));
+      }
+      parameters_.mark_updated(id);
     }
-    parameters_.mark_updated(id);
   }
+  ++updates_;
+}
+
+Tensors Optimizer::state_of(const Cell& cell) const {
+  if (!has_state()) return {};
+  const auto& [first, second] = moments_.at(cell.weight);
+  return {Parameters::cell_of(first, cell), Parameters::cell_of(second, cell)};
 }
 
 }  // namespace shardwright

@@ -14,15 +14,26 @@ class Optimizer {
   /// Takes its memory now, so that a job that does not fit fails in its first step.
   Optimizer(OptimizerSettings settings, const ModelSpec& model, Engine& engine);
 
-  /// `gradient_norm` is that of the whole model.
-  void update(const at::Tensor& gradient_norm, double learning_rate);
+  /// For LAMB, a ratio for each tensor, which takes every rank; for the others, none. It changes
+  /// nothing. `gradient_norm` is that of the whole model.
+  at::Tensor trust_ratios(const at::Tensor& gradient_norm);
+  /// Involves no other rank, so it always finishes.
+  void update(const at::Tensor& gradient_norm, const at::Tensor& ratios, double learning_rate);
+  void update(const at::Tensor& gradient_norm, double learning_rate) {
+    update(gradient_norm, trust_ratios(gradient_norm), learning_rate);
+  }
+
+  bool has_state() const { return settings_.name != "sgd"; }
+  /// What it remembers of a cell: the two moments, or for SGD nothing.
+  Tensors state_of(const Cell& cell) const;
+  /// Call it after replacing that state.
+  void set_updates_made(int64_t count) { updates_ = count; }
 
  private:
   AdamStep adam_step(WeightId id, double learning_rate) const;
   at::Tensor lamb_direction(WeightId id, const Kernels::Moments& moments,
                             const at::Tensor& gradient, const at::Tensor& scale) const;
-  at::Tensor trust_ratios(const at::Tensor& scale);
-  void update_by_lamb(const at::Tensor& scale, double learning_rate);
+  void update_by_lamb(const at::Tensor& scale, const at::Tensor& rates);
 
   OptimizerSettings settings_;
   const ModelSpec& model_;

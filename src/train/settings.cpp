@@ -14,9 +14,9 @@ double LearningRate::at(int64_t step, int64_t steps) const {
   return least + (peak - least) * left;
 }
 
-BatchSizes::BatchSizes(int64_t full, Ramp ramp) {
+BatchSizes::BatchSizes(int64_t full, Ramp ramp, Position start) {
   const int64_t levels = divide_up(full - ramp.start, ramp.increment);
-  Run next;
+  Run next{start.steps, start.samples};
   while (levels > 0 && next.samples_before < ramp.samples) {
     const int64_t level = next.samples_before * levels / ramp.samples;
     next.size = ramp.start + level * ramp.increment;

@@ -29,6 +29,12 @@ struct LearningRate {
   double at(int64_t step, int64_t steps) const;
 };
 
+/// How far a run has come.
+struct Position {
+  int64_t steps = 0;
+  int64_t samples = 0;
+};
+
 /// How many samples each step takes: a constant number, after an optional ramp.
 class BatchSizes {
  public:
@@ -39,8 +45,8 @@ class BatchSizes {
     int64_t samples = 0;
   };
 
-  explicit BatchSizes(int64_t full = 1) : runs_{{.size = full}} {}
-  BatchSizes(int64_t full, Ramp ramp);
+  /// It goes on from `start`, whatever sizes led there, and knows only of later steps.
+  BatchSizes(int64_t full, Ramp ramp, Position start = {});
 
   /// The places in the order of samples that `step`, from 1, takes.
   Range samples_of(int64_t step) const;

@@ -1,14 +1,31 @@
 #include "train/step_log.h"
 
+#include <cstdlib>
+#include <fstream>
+
 #include "base/units.h"
 
 namespace shardwright {
+namespace {
 
-StepLog::StepLog(const std::filesystem::path& metrics_file, int64_t steps,
-                 std::optional<double> peak_flops)
-    : metrics_(File::open_to_write(metrics_file)), steps_(steps), peak_flops_(peak_flops) {
-  metrics_.resize(0);
+// Into a new file, so that a rank that was given up for lost writes only to the old one.
+File rewind(const std::filesystem::path& metrics_file, int64_t steps_kept) {
+  constexpr std::string_view kOpening = R"({"step": )";
+  std::string kept;
+  std::ifstream lines(metrics_file);
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.starts_with(kOpening) || !line.ends_with('}')) continue;  // A crash cut it short.
+    if (std::strtoll(&line[kOpening.size()], nullptr, 10) <= steps_kept) kept += line + "\n";
+  }
+  write_file_atomically(metrics_file, kept);
+  return File::open_to_write(metrics_file);
 }
+
+}  // namespace
+
+StepLog::StepLog(const std::filesystem::path& metrics_file, int64_t steps_kept, int64_t steps,
+                 std::optional<double> peak_flops)
+    : metrics_(rewind(metrics_file, steps_kept)), steps_(steps), peak_flops_(peak_flops) {}
 
 void StepLog::append_metrics(const StepRecord& record) {
   std::string line =
@@ -32,7 +49,7 @@ void StepLog::add(const StepRecord& record) {
   append_metrics(record);
   // The first step also faults memory in, so it is left out of the running average.
   recent_seconds_ =
-      record.step <= 2 ? record.seconds : 0.8 * recent_seconds_ + 0.2 * record.seconds;
+      ++steps_seen_ <= 2 ? record.seconds : 0.8 * recent_seconds_ + 0.2 * record.seconds;
   std::string line = fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s", record.step, steps_,
                                  record.loss, record.tokens / record.seconds);
   if (peak_flops_) line += fmt::format("  MFU {:.1f}%", 100 * utilisation(record));

@@ -39,7 +39,8 @@ struct StepRecord {
 /// Reports steps to metrics.jsonl and on the progress line. One rank has it.
 class StepLog {
  public:
-  StepLog(const std::filesystem::path& metrics_file, int64_t steps,
+  /// Keeps the file's lines for the first `steps_kept`, and drops the rest.
+  StepLog(const std::filesystem::path& metrics_file, int64_t steps_kept, int64_t steps,
           std::optional<double> peak_flops);
   void add(const StepRecord& record);
 
@@ -52,6 +53,7 @@ class StepLog {
   File metrics_;
   int64_t steps_;
   std::optional<double> peak_flops_;
+  int64_t steps_seen_ = 0;
   double recent_seconds_ = 0;
   ProgressLine progress_;
 };

@@ -3,29 +3,19 @@
 #include <filesystem>
 #include <span>
 
-#include "comm/timeline.h"
-#include "files/file.h"
+#include "comm/generation.h"
 #include "layout/mesh.h"
 
+// Every rank's timeline in one file, in the Trace Event Format that Perfetto opens. The file is
+// whole after every step.
 namespace shardwright {
 
-/// Every rank's timeline in one file, in the Trace Event Format that Perfetto opens. The launcher
-/// makes it, and its ranks append to it. It is whole once destroyed, even if the job failed.
-class TraceFile {
- public:
-  TraceFile(const std::filesystem::path& path, Mesh mesh);
-  TraceFile(const TraceFile&) = delete;
-  TraceFile& operator=(const TraceFile&) = delete;
-  ~TraceFile();
+/// So that a slip of the hand loses nothing, it throws InputError if `path` holds anything but a
+/// trace.
+void start_trace(const std::filesystem::path& path, Mesh mesh);
 
-  void append(int rank, int64_t step, std::span<const Span> spans);
-
- private:
-  void write_or_give_up(std::string_view text);
-
-  File file_;
-  bool failed_ = false;
-  double origin_ = steady_seconds();
-};
+/// Every rank calls it, and rank 0 writes. Machines' times agree as well as their clocks do.
+void add_to_trace(const std::filesystem::path& path, const Generation& generation, int64_t step,
+                  std::span<const Span> spans);
 
 }  // namespace shardwright

@@ -11,9 +11,9 @@
 #include <thread>
 
 #include "comm/generation.h"
-#include "comm/nccl_like_backend.h"
 #include "gpu/gpu.h"
 #include "runtime/gpu_survey.h"
+#include "support/nccl_like_backend.h"
 #include "support/ranks.h"
 
 namespace shardwright {
@@ -37,11 +37,10 @@ at::Device device = at::kCPU;
 
 Tensor empty(at::IntArrayRef sizes) { return at::empty(sizes, device); }
 
-std::unique_ptr<Transport> make_nccl_transport(Rendezvous& rendezvous) {
-  return make_c10d_transport(
-      rendezvous, device, [](const auto& store, const auto& members, int index) {
-        return make_nccl_backend(store, index, static_cast<int>(members.size()));
-      });
+std::unique_ptr<Transport> make_nccl_transport(const RankSeat& seat) {
+  return make_c10d_transport(seat, device, [](const auto& store, const auto& members, int index) {
+    return make_nccl_backend(store, index, static_cast<int>(members.size()));
+  });
 }
 
 // Small whole numbers, which add exactly, and differ between ranks and places.

@@ -112,13 +112,12 @@ TEST_F(ModelFolder, IsReplacedOnlyWhenAskedAndOnlyAtCommit) {
   folder.write("pytorch_model_states/notes.txt", "mine");
   folder.write("additional_chat_templates/tool_use.jinja", "tools");
   const ModelSource source = open_model(folder.path());
-  EXPECT_THAT([&] { OutputFolder(folder.path(), false); }, refused_with("--overwrite"));
+  EXPECT_THAT([&] { refuse_existing_model(folder.path()); }, refused_with("--overwrite"));
 
-  OutputFolder out(folder.path(), true);
-  EXPECT_THAT([&] { OutputFolder(folder.path(), true); }, refused_with("another job"));
-  out.stage(source, std::nullopt);
+  const fs::path staging = staging_area(folder.path());
+  stage_model(source, read_side_files(source), staging);
   EXPECT_FALSE(fs::exists(folder.path() / "model.safetensors"));
-  out.commit();
+  commit_model(staging, folder.path());
   EXPECT_FALSE(fs::exists(folder.path() / "model.safetensors.index.json"));
   EXPECT_EQ(open_model(folder.path()).weights->front().file->path().filename(),
             "model.safetensors");

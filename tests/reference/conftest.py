@@ -9,6 +9,14 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture
+def cluster():
+    from hosts import Cluster
+
+    with Cluster() as hosts:
+        yield hosts
+
+
 @pytest.fixture(scope="session")
 def test_data():
     folder = os.environ.get("SHARDWRIGHT_TEST_DATA")

@@ -109,7 +109,7 @@ def snapshot(model):
 
 def command(name, **flags):
     words = ["shardwright", name]
-    if name not in ("tokenize", "pipeline"):
+    if name not in ("tokenize", "pipeline", "export"):
         flags = {"device": "cpu"} | flags  # scripts/gpu-check is what checks GPUs.
     for flag, value in flags.items():
         words.append("--" + flag.replace("_", "-"))

@@ -5,10 +5,9 @@ import os
 import shutil
 import signal
 import subprocess
-import time
-from pathlib import Path
 
 import pytest
+from jobs import is_running, listening_addresses, ranks_of, steps_done, wait_for
 from models import attempt, command, make_model, run, write_tokens
 
 
@@ -41,6 +40,12 @@ def assert_refused(job, *parts):
         ({"steps": 1, "epochs": 1}, ["--steps", "--epochs"]),
         ({"optimizer": "sgd", "weight_decay": 0.1}, ["--weight-decay"]),
         ({"eval_every": 5}, ["--eval-data"]),
+        ({"nodes": 2}, ["--node-rank"]),
+        ({"nodes": 2, "node_rank": 1}, ["--rendezvous"]),
+        ({"nodes": 2, "node_rank": 2, "rendezvous": "localhost:1"}, ["--node-rank 2"]),
+        ({"nodes": 2, "node_rank": 0, "rendezvous": "first"}, ["HOST:PORT"]),
+        ({"nodes": 5, "node_rank": 0, "rendezvous": "localhost:1"}, ["4 ranks", "5 nodes"]),
+        ({"spare_nodes": 1}, ["--spare-nodes"]),
         ({"frobnicate": 1}, ["--frobnicate"]),
         ({"data": "/no/such.jsonl"}, ["/no/such.jsonl"]),
         ({"model": "/no/such/model"}, ["/no/such/model"]),
@@ -106,24 +111,6 @@ def test_a_model_is_replaced_only_when_asked_and_only_by_a_whole_one(job, tmp_pa
     assert after.keys() == before.keys() and after != before
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def steps_done(metrics):
-    return metrics.read_text().count("\n") if metrics.exists() else 0
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
-    except OSError:
-        return False
-
-
 @pytest.fixture
 def running(job):
     """A job in the middle of training over an older model, and its ranks' process ids."""
@@ -132,9 +119,7 @@ def running(job):
     words = ["nohup"] + command("train", steps=10**8, overwrite=True, **job)
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, start_new_session=True) as head:
         try:
-            metrics = job["out"] / "metrics.jsonl"
-            wait_for(lambda: (job["out"] / "ranks.json").exists() and steps_done(metrics) > 0)
-            ranks = json.loads((job["out"] / "ranks.json").read_text())
+            ranks = wait_for(lambda: steps_done(job["out"]) > 0 and ranks_of(job["out"]))
             assert [entry["rank"] for entry in ranks] == [0, 1, 2, 3]
             yield head, [entry["pid"] for entry in ranks]
         finally:
@@ -152,22 +137,28 @@ def test_a_rank_that_dies_ends_the_job_with_its_reason(job, running):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_to_the_process_group_leaves_nothing_behind(job, running, number):
+def test_a_signal_to_the_process_group_leaves_only_a_checkpoint(job, running, number):
     head, pids = running
     os.killpg(head.pid, number)
     assert "interrupted" in head.communicate(timeout=120)[1]
     assert head.returncode == -number
-    assert (job["out"] / "metrics.jsonl").read_text() == "earlier"
+    assert (job["out"] / "metrics.previous.jsonl").read_text() == "earlier"
     assert not any(map(is_running, pids))
+    shutil.rmtree(job["out"] / "checkpoints")
     assert model_files(job["out"]) == model_files(job["model"])
+
+
+def test_two_jobs_cannot_share_a_folder(job, running):
+    second = attempt("train", overwrite=True, **job)
+    assert second.returncode == 2 and "another job" in second.stderr
+    assert ranks_of(job["out"])
 
 
 def test_nohup_keeps_a_job_running(job, running):
     head, _ = running
     os.killpg(head.pid, signal.SIGHUP)
-    metrics = job["out"] / "metrics.jsonl"
-    later = steps_done(metrics) + 10
-    wait_for(lambda: head.poll() is not None or steps_done(metrics) > later)
+    later = steps_done(job["out"]) + 10
+    wait_for(lambda: head.poll() is not None or steps_done(job["out"]) > later)
     assert head.poll() is None
 
 
@@ -179,12 +170,6 @@ def test_ranks_do_not_outlive_a_launcher_that_is_killed(job, running):
     assert model_files(job["out"]).keys() == model_files(job["model"]).keys()
 
 
-def test_a_job_listens_only_on_loopback(running):
-    _, pids = running
-    sockets = {os.readlink(file) for pid in pids for file in Path(f"/proc/{pid}/fd").iterdir()}
-    listening = set()
-    for table in Path("/proc/net").glob("tcp*"):
-        for fields in map(str.split, table.read_text().splitlines()[1:]):
-            if fields[3] == "0A" and f"socket:[{fields[9]}]" in sockets:
-                listening.add(fields[1].split(":")[0])
-    assert listening == {"0100007F"}
+def test_a_job_on_one_machine_listens_nowhere(running):
+    head, pids = running
+    assert listening_addresses([head.pid, *pids]) == set()

@@ -89,8 +89,10 @@ TEST_F(SplitEngine, StartsFromTheSameBitsOnEveryLayout) {
     const Job job = job_for({mesh}, 1, "gpt2");
     TensorFiles files = scratch_tensors(job.source.spec);
     on_ranks(mesh.ranks(), [&](const RankSeat& seat) {
-      Parameters(job.source, shard_of(job.source.spec, job.layout, seat.rank), 7, at::kFloat)
-          .save_values(files);
+      const ModelSpec& model = job.source.spec;
+      Parameters parameters(model, shard_of(model, job.layout, seat.rank), at::kFloat);
+      parameters.load(job.source, 7);
+      parameters.save_values(files);
       return std::string();
     });
     return files;
@@ -271,7 +273,7 @@ TEST(BatchSizes, RampUpInEqualStretchesAndTakeEverySampleOnce) {
   };
   EXPECT_THAT(sizes(BatchSizes(8, {2, 2, 24})), testing::ElementsAre(2, 2, 2, 2, 4, 4, 6, 6, 8));
   EXPECT_THAT(sizes(BatchSizes(9, {1, 3, 7})), testing::ElementsAre(1, 1, 1, 4, 9, 9, 9, 9, 9));
-  EXPECT_THAT(sizes(BatchSizes(5)), testing::Each(5));
+  EXPECT_THAT(sizes(BatchSizes(5, {})), testing::Each(5));
 }
 
 TEST(LearningRate, RisesAndThenDecays) {

@@ -5,9 +5,9 @@
 #include <ctime>
 #include <set>
 
-#include "comm/nccl_like_backend.h"
-#include "launch/rank_report.h"
+#include "base/wire.h"
 #include "runtime/run_job.h"
+#include "support/nccl_like_backend.h"
 #include "support/ranks.h"
 #include "train/optimizer.h"
 #include "train/split_model.h"
@@ -102,7 +102,7 @@ TEST_F(Overlap, LeavesEveryWeightGradientOfASplitBackwardToItsOwnAction) {
   for (const Recompute recompute : {Recompute::none, Recompute::full}) {
     const Job job = job_for({.schedule = "zb-h1", .recompute = recompute});
     const auto products_until_weights = [&](bool with_weights) {
-      return from_report<int>(run_job(job, [&](Engine& engine) {
+      return from_bytes<int>(run_job(job, [&](Engine& engine) {
         const std::vector<Unit> all = make_units(job.source.spec);
         const Program program = job.layout.pipeline.training_program(1);
         Itinerary steps = make_itinerary(job.source.spec, all, job.layout, program, 0);
@@ -123,7 +123,7 @@ TEST_F(Overlap, LeavesEveryWeightGradientOfASplitBackwardToItsOwnAction) {
           if (parameters.gradient(id).any().item<bool>() != with_weights)
             throw Failure("weight {}", id);
         }
-        return to_report(kernels.products);
+        return to_bytes(kernels.products);
       })[0]);
     };
     // Four matrices in each of three layers, and the head.
@@ -164,7 +164,7 @@ TEST_F(Overlap, ChangesNoBitUnderInjectedDelaysOnEitherTransport) {
     const auto train = [&](const Connection& connection) {
       TensorFiles values = scratch_tensors(job.source.spec);
       on_ranks(strategy.mesh.ranks(), [&](const RankSeat& seat) {
-        Engine engine(job, seat, connection);
+        Engine engine(job, seat, {connection});
         std::optional<Stalls> stalls;
         if (!connection.strict) stalls.emplace(seat.rank);
         Optimizer optimizer({}, job.source.spec, engine);

@@ -42,6 +42,7 @@ class SplitModel : public testing::Test {
               std::string_view more_fields = "") const {
     Job job{.source = open_model(write_awkward_config(folder, family, more_fields)),
             .micro_batch = micro_batch,
+            .launch = {.threads = 1},
             .strict_transport = true};
     job.layout = make_layout(job.source.spec, strategy, kSampleLength);
     return job;

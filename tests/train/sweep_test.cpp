@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "launch/rank_report.h"
+#include "base/wire.h"
 #include "runtime/box_io.h"
 #include "runtime/run_job.h"
 #include "train/optimizer.h"
@@ -157,9 +157,9 @@ Outcome train_briefly(const Job& job, const std::string& adaptive) {
     engine.parameters().save_values(outcome.after_sgd);
     step_on_drawn_gradients(model, engine, adaptive);
     engine.parameters().save_values(outcome.after_adaptive);
-    return to_report(loss);
+    return to_bytes(loss);
   });
-  outcome.loss = from_report<double>(reports.front());
+  outcome.loss = from_bytes<double>(reports.front());
   return outcome;
 }
 

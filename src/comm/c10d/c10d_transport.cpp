@@ -5,6 +5,10 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include <algorithm>
+#include <thread>
+
+#include "base/log.h"
+#include "comm/c10d/rendezvous_store.h"
 
 namespace shardwright {
 namespace {
@@ -92,9 +96,17 @@ class C10dGroup : public Communicator {
   c10d::Backend& backend_;
 };
 
+void abort_if_open(const c10::weak_intrusive_ptr<c10d::Backend>& weak) {
+  try {
+    if (const auto backend = weak.lock()) backend->abort();
+  } catch (const std::exception& error) {
+    log_warning("could not abort a lost group: {}", error.what());
+  }
+}
+
 class C10dTransport : public Transport {
  public:
-  C10dTransport(Rendezvous& rendezvous, c10::Device device, BackendMaker make_backend)
+  C10dTransport(const Rendezvous& rendezvous, c10::Device device, BackendMaker make_backend)
       : rendezvous_(rendezvous), device_(device), make_backend_(std::move(make_backend)) {}
 
   // After a failure, destroying a back end would wait for peers that will never answer.
@@ -104,9 +116,14 @@ class C10dTransport : public Transport {
 
   std::unique_ptr<Communicator> make_group(const std::string& name,
                                            const std::vector<int>& members) override {
-    const auto store = c10::make_intrusive<c10d::PrefixStore>(name, rendezvous_.store());
+    const auto store = c10::make_intrusive<c10d::PrefixStore>(name, store_);
     c10d::Backend& backend = *backends_.emplace_back(
         make_backend_(store, members, index_in(members, rendezvous_.rank())));
+    // Each on a thread of its own, since one's abort may wait for another's.
+    rendezvous_.lifeline().on_end(rendezvous_.generation(),
+                                  [weak = c10::weak_intrusive_ptr(backends_.back())] {
+                                    std::thread(abort_if_open, weak).detach();
+                                  });
     // NCCL connects a group in its first operation, which every member must join. A batch of
     // messages would not do, since it involves only neighbours.
     Tensors greeting = {at::zeros({1}, device_)};
@@ -116,13 +133,16 @@ class C10dTransport : public Transport {
 
   void progress() override {}  // Back ends move data on their own threads or streams.
 
+  std::string describe_link(int /*rank*/) override { return backends_.front()->getBackendName(); }
+
   void close() override {
     for (const auto& backend : backends_) backend->shutdown();
     backends_.clear();
   }
 
  private:
-  Rendezvous& rendezvous_;
+  Rendezvous rendezvous_;
+  c10::intrusive_ptr<c10d::Store> store_ = c10::make_intrusive<RendezvousStore>(rendezvous_);
   c10::Device device_;
   BackendMaker make_backend_;
   std::vector<c10::intrusive_ptr<c10d::Backend>> backends_;
@@ -130,9 +150,9 @@ class C10dTransport : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_c10d_transport(Rendezvous& rendezvous, c10::Device device,
+std::unique_ptr<Transport> make_c10d_transport(const RankSeat& seat, c10::Device device,
                                                BackendMaker make_backend) {
-  return std::make_unique<C10dTransport>(rendezvous, device, std::move(make_backend));
+  return std::make_unique<C10dTransport>(seat.rendezvous, device, std::move(make_backend));
 }
 
 }  // namespace shardwright

@@ -9,7 +9,8 @@
 
 namespace c10d {
 class Backend;
-}
+class Store;
+}  // namespace c10d
 
 namespace shardwright {
 
@@ -19,7 +20,10 @@ using BackendMaker = std::function<c10::intrusive_ptr<c10d::Backend>(
 
 /// Groups over a c10d back end, for tensors on `device`. With NCCL each group works on its own
 /// stream, and waiting orders the computing stream after it without blocking the host.
-std::unique_ptr<Transport> make_c10d_transport(Rendezvous& rendezvous, c10::Device device,
+///
+/// When the generation ends the back ends are aborted, which frees a host that waits for its GPU.
+/// Their outputs are then garbage: check the generation before trusting one.
+std::unique_ptr<Transport> make_c10d_transport(const RankSeat& seat, c10::Device device,
                                                BackendMaker make_backend);
 
 }  // namespace shardwright

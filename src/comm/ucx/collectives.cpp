@@ -10,8 +10,9 @@
 namespace shardwright {
 namespace {
 
+template <typename Error = LinkFailure>
 void check(ucc_status_t status, std::string_view what) {
-  if (status < 0) throw Failure("UCC could not {}: {}", what, ucc_status_string(status));
+  if (status < 0) throw Error("UCC could not {}: {}", what, ucc_status_string(status));
 }
 
 // UCC's out-of-band all-gather, as three C callbacks. No exception may cross them.
@@ -42,7 +43,7 @@ struct Gather {
   static ucc_status_t test(void* request) {
     return guarded([&] {
       const auto& [circle, topic, output] = *static_cast<Gather*>(request);
-      const auto values = circle.rendezvous.collect(topic, circle.members);
+      const auto values = circle.rendezvous.poll(topic, circle.members);
       if (!values) {
         std::this_thread::sleep_for(std::chrono::microseconds(500));  // UCC itself would spin.
         return UCC_INPROGRESS;
@@ -88,16 +89,16 @@ ucc_coll_buffer_info_v_t in_parts(const at::Tensor& tensor, Counts& counts, Coun
 
 }  // namespace
 
-UccContext::UccContext(Rendezvous& rendezvous) : rendezvous_(rendezvous) {
+UccContext::UccContext(const Rendezvous& rendezvous) : rendezvous_(rendezvous) {
   ucc_lib_config_h library_config = nullptr;
-  check(ucc_lib_config_read(nullptr, nullptr, &library_config), "read its settings");
+  check<Failure>(ucc_lib_config_read(nullptr, nullptr, &library_config), "read its settings");
   const ucc_lib_params_t one_thread{.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE,
                                     .thread_mode = UCC_THREAD_SINGLE};
-  check(ucc_init(&one_thread, library_config, &library_), "start");
+  check<Failure>(ucc_init(&one_thread, library_config, &library_), "start");
   ucc_lib_config_release(library_config);
 
   ucc_context_config_h config = nullptr;
-  check(ucc_context_config_read(library_, nullptr, &config), "read its settings");
+  check<Failure>(ucc_context_config_read(library_, nullptr, &config), "read its settings");
   // Without an exchange at this level, a large all-gather with unequal counts crashes.
   const ucc_context_params_t everyone{
       .mask = UCC_CONTEXT_PARAM_FIELD_OOB,

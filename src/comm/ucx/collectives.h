@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "comm/communicator.h"
-#include "comm/rendezvous.h"
+#include "launch/rendezvous.h"
 
 namespace shardwright {
 
 /// UCC's context, and the teams made from it.
 class UccContext {
  public:
-  explicit UccContext(Rendezvous& rendezvous);
+  explicit UccContext(const Rendezvous& rendezvous);
 
   /// Starts making a team, in which this rank is member `index`. Poll `is_ready` before using it.
   ucc_team_h start_team(const std::string& name, const std::vector<int>& members, int index);
@@ -23,7 +23,7 @@ class UccContext {
 
   /// The ranks among which UCC exchanges addresses, through the rendezvous.
   struct Circle {
-    Rendezvous& rendezvous;
+    Rendezvous rendezvous;
     std::string name;
     std::vector<int> members;
     int rounds = 0;
@@ -33,7 +33,7 @@ class UccContext {
   ucc_oob_coll_t exchange_among(const std::string& name, const std::vector<int>& members,
                                 int index);
 
-  Rendezvous& rendezvous_;
+  Rendezvous rendezvous_;
   std::deque<Circle> circles_;
   ucc_lib_h library_ = nullptr;
   ucc_context_h context_ = nullptr;

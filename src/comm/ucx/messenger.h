@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/rendezvous.h"
+#include "launch/rendezvous.h"
 
 namespace shardwright {
 
@@ -18,18 +18,20 @@ class UcxMessenger {
   class Request {
    public:
     explicit Request(ucs_status_ptr_t request);
-    /// Throws Failure if the message could not be delivered.
+    /// Throws LinkFailure if the message could not be delivered.
     bool done();
 
    private:
     ucs_status_ptr_t request_;
   };
 
-  explicit UcxMessenger(Rendezvous& rendezvous);
+  explicit UcxMessenger(const Rendezvous& rendezvous);
 
   Request send(int to, uint32_t channel, const void* data, size_t bytes);
   Request receive(int from, uint32_t channel, void* data, size_t bytes);
   void progress();
+  /// The transports and devices that UCX has chosen for reaching `rank`.
+  std::string describe_link(int rank);
 
  private:
   ucp_ep_h endpoint(int rank);

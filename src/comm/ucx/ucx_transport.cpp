@@ -1,25 +1,34 @@
+#include <fmt/ranges.h>
 #include <ucs/config/global_opts.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/random.h"
-#include "comm/patience.h"
 #include "comm/transport.h"
 #include "comm/ucx/collectives.h"
 #include "comm/ucx/messenger.h"
+#include "files/environment.h"
 
 namespace shardwright {
 namespace {
 
+// On one host nothing listens. Across hosts UCX picks the fastest of what it is allowed.
+void choose_transports(const Network& network) {
+  std::vector<std::string> transports = {"self"};
+  std::vector<std::string> devices = network.rdma_ports;
+  if (network.shared_memory) transports.emplace_back("sm");
+  if (network.spans_hosts) transports.emplace_back("tcp");
+  if (!devices.empty()) transports.emplace_back("ib");
+  devices.push_back(network.interface);
+  default_variable("UCX_TLS", fmt::to_string(fmt::join(transports, ",")));
+  default_variable("UCX_NET_DEVICES", fmt::to_string(fmt::join(devices, ",")));
+}
+
 // A user's own values win.
 void set_default_settings() {
   for (const auto& [name, value] : {
-           // Ranks share a machine: use its memory, and listen on nothing that others can reach.
-           std::pair{"UCX_TLS", "self,sm"},
-           {"UCX_NET_DEVICES", "lo"},
            // UCC asks for error handling, and passes over shared memory unless that claims it.
-           {"UCX_POSIX_ERROR_HANDLING", "y"},
+           std::pair{"UCX_POSIX_ERROR_HANDLING", "y"},
            {"UCX_SYSV_ERROR_HANDLING", "y"},
            // Large messages over TCP are several times faster with large segments.
            {"UCX_TCP_TX_SEG_SIZE", "256K"},
@@ -28,7 +37,7 @@ void set_default_settings() {
            {"UCX_MEMTYPE_CACHE", "n"},
            {"UCC_CL_BASIC_TLS", "ucp"},
        }) {
-    setenv(name, value, /*overwrite=*/0);
+    default_variable(name, value);
   }
   // The settings of a transport that is not in use deserve no warning.
   ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "n");
@@ -38,21 +47,23 @@ void set_default_settings() {
 // objects, and UCX's, are abandoned rather than destroyed, and the process's end frees them.
 class UcxTransport : public Transport {
  public:
-  explicit UcxTransport(Rendezvous& rendezvous)
-      : rank_(rendezvous.rank()), messenger_(rendezvous), collectives_(rendezvous) {}
+  explicit UcxTransport(const Rendezvous& rendezvous)
+      : rendezvous_(rendezvous), messenger_(rendezvous), collectives_(rendezvous) {}
 
   std::unique_ptr<Communicator> make_group(const std::string& name,
                                            const std::vector<int>& members) override;
 
   void progress() override {
+    rendezvous_.check();
     messenger_.progress();
     collectives_.progress();
   }
 
+  std::string describe_link(int rank) override { return messenger_.describe_link(rank); }
   UcxMessenger& messenger() { return messenger_; }
 
  private:
-  int rank_;
+  Rendezvous rendezvous_;
   UcxMessenger messenger_;
   UccContext collectives_;
 };
@@ -77,22 +88,27 @@ class Polled : public Operation {
  public:
   template <typename... Args>
   explicit Polled(Transport& transport, Args&&... args)
-      : transport_(transport), request_(std::forward<Args>(args)...) {}
+      : transport_(transport), request_(std::make_unique<Request>(std::forward<Args>(args)...)) {}
+  // A peer may yet write into an abandoned operation's tensors, so their memory is never reused.
+  ~Polled() override {
+    if (!done_) std::ignore = request_.release();
+  }
 
   bool poll() override {
     transport_.progress();
-    return request_.done();
+    return done_ = request_->done();
   }
   void wait() override {
     poll_until([this] { return poll(); });
   }
   void wait_for_outputs() override {
-    poll_until([this] { return poll() || request_.has_outputs(); });
+    poll_until([this] { return poll() || request_->has_outputs(); });
   }
 
  private:
   Transport& transport_;
-  Request request_;
+  std::unique_ptr<Request> request_;
+  bool done_ = false;
 };
 
 class UcxGroup : public Communicator {
@@ -131,7 +147,7 @@ class UcxGroup : public Communicator {
 
 std::unique_ptr<Communicator> UcxTransport::make_group(const std::string& name,
                                                        const std::vector<int>& members) {
-  const int index = index_in(members, rank_);
+  const int index = index_in(members, rendezvous_.rank());
   ucc_team_h team = collectives_.start_team(name, members, index);
   poll_until([&] {
     progress();
@@ -143,9 +159,10 @@ std::unique_ptr<Communicator> UcxTransport::make_group(const std::string& name,
 
 }  // namespace
 
-std::unique_ptr<Transport> make_ucx_transport(Rendezvous& rendezvous) {
+std::unique_ptr<Transport> make_ucx_transport(const RankSeat& seat) {
+  choose_transports(seat.network());
   set_default_settings();
-  return std::make_unique<UcxTransport>(rendezvous);
+  return std::make_unique<UcxTransport>(seat.rendezvous);
 }
 
 }  // namespace shardwright

@@ -1,0 +1,4 @@
+add_executable(all_reduce_bench EXCLUDE_FROM_ALL all_reduce.cpp)
+target_link_libraries(all_reduce_bench PRIVATE shardwright::runtime)
+
+add_custom_target(benchmarks DEPENDS shardwright all_reduce_bench)

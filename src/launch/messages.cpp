@@ -1,0 +1,44 @@
+#include "launch/messages.h"
+
+#include <map>
+
+#include "base/wire.h"
+
+namespace shardwright::control {
+
+void send(Channel& channel, Message message) { channel.send(to_bytes(std::move(message))); }
+
+std::optional<Message> receive(Channel& channel) {
+  const std::optional<std::string> bytes = channel.receive();
+  if (!bytes) return std::nullopt;
+  return from_bytes<Message>(*bytes);
+}
+
+std::vector<std::string> describe_operations(std::vector<Status> ranks) {
+  std::ranges::sort(ranks, {}, &Status::rank);
+  std::map<std::string, std::vector<int>> by_operation;
+  for (const Status& status : ranks) {
+    by_operation[(status.waiting ? "waiting in " : "in ") + status.operation].push_back(
+        status.rank);
+  }
+  std::vector<std::string> lines;
+  lines.reserve(by_operation.size());
+  for (const auto& [operation, members] : by_operation) {
+    lines.push_back(fmt::format("  {}: last seen {}", name_numbers("rank", members), operation));
+  }
+  return lines;
+}
+
+std::optional<std::string> trouble_on(const Channel& channel, double silence, double timeout) {
+  if (channel.is_over()) return channel.reason();
+  if (silence <= timeout) return std::nullopt;
+  return fmt::format("it is frozen or cut off, and has been silent for {:g} s", timeout);
+}
+
+std::string describe_loss(const Roster& roster, int machine, std::string_view trouble) {
+  const std::vector<int> ranks = roster.ranks_on(machine);
+  return fmt::format("lost {}{}: {}", roster.machines[machine].name(),
+                     ranks.empty() ? "" : " with " + name_numbers("rank", ranks), trouble);
+}
+
+}  // namespace shardwright::control

@@ -1,0 +1,66 @@
+#include "train/stragglers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "layout/shard.h"
+
+namespace shardwright {
+namespace {
+
+constexpr double kSlowdown = 1.5;
+constexpr double kLeastSecondsLost = 0.01;  // In a step. Below that, times are mostly overhead.
+
+// A rank's share of a unit's work is its share of the unit's weights.
+double work_at(const Job& job, Coordinates at) {
+  const ModelSpec& model = job.source.spec;
+  const Shard shard = shard_of(model, job.layout, job.layout.mesh.rank(at));
+  double work = 0;
+  for (const int stage : job.layout.pipeline.stages_at(at.pipeline)) {
+    const Range units = job.layout.stages[stage];
+    for (const UnitSpec& unit : std::span(model.units).subspan(units.begin, units.size())) {
+      double mine = 0;
+      double all = 0;
+      for (const WeightId id : weights_of(unit)) {
+        mine += shard.buffers.at(id).rows * shard.buffers.at(id).columns;
+        all += model.elements(id);
+      }
+      work += forward_flops(model, unit, job.sequence_length) * mine / all;
+    }
+  }
+  return work;
+}
+
+}  // namespace
+
+std::vector<double> work_for_a_token(const Job& job) {
+  const Mesh& mesh = job.layout.mesh;
+  std::vector<double> work;
+  for (int rank = 0; rank < mesh.ranks(); ++rank) {
+    const Coordinates at = mesh.coordinates(rank);
+    work.push_back(at.data == 0 ? work_at(job, at) : work[rank - mesh.tensor]);
+  }
+  return work;
+}
+
+std::optional<StragglerWatch::Straggler> StragglerWatch::add(std::span<const double> seconds,
+                                                             std::span<const double> work) {
+  const int slowest = static_cast<int>(std::ranges::max_element(seconds) - seconds.begin());
+  std::vector<double> paces;
+  for (int rank = 0; rank < std::ssize(seconds); ++rank) {
+    if (rank != slowest && work[rank] > 0) paces.push_back(seconds[rank] / work[rank]);
+  }
+  if (paces.empty()) return std::nullopt;
+  std::ranges::sort(paces);
+  const double expected = paces[paces.size() / 2] * work[slowest];
+  const bool is_slow = expected > 0 && seconds[slowest] > kSlowdown * expected &&
+                       seconds[slowest] - expected > kLeastSecondsLost;
+
+  // An odd step, either way, neither makes nor breaks the case.
+  if (is_slow && evidence_ == 0) std::tie(suspect_, named_) = std::tuple(slowest, false);
+  evidence_ = std::clamp(evidence_ + (is_slow && slowest == suspect_ ? 1 : -1), 0, kSteps);
+  if (evidence_ < kSteps || std::exchange(named_, true)) return std::nullopt;
+  return Straggler{slowest, seconds[slowest] / expected};
+}
+
+}  // namespace shardwright
