@@ -5,6 +5,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <gmock/gmock.h>
+#include <sys/socket.h>
 
 #include <ctime>
 #include <numeric>
@@ -204,6 +205,33 @@ TEST(Generation, NamesTwoRanksThatTookTheSameDevice) {
   EXPECT_NO_THROW(claim(3));
   EXPECT_THAT([&] { claim(2); }, testing::ThrowsMessage<Failure>(
                                      testing::StrEq("rank 2: it has the same GPU as rank 0")));
+}
+
+void cut_tcp_connections() {
+  for (int descriptor = 0; descriptor < 1024; ++descriptor) {
+    sockaddr address{};
+    socklen_t size = sizeof address;
+    if (getpeername(descriptor, &address, &size) == 0 && address.sa_family != AF_UNIX) {
+      shutdown(descriptor, SHUT_RDWR);
+    }
+  }
+}
+
+TEST(Ucc, NeverPassesOffAFailedSumAsAResult) {
+  on_ranks(2, [](const RankSeat& seat) {
+    setenv("UCX_TLS", "self,tcp", 1);
+    setenv("UCX_NET_DEVICES", "lo", 1);
+    Generation generation(seat, {});
+    const auto sum = [&] { generation.everyone().all_reduce(pattern(0, 10))->wait(); };
+    sum();
+    seat.rendezvous.exchange("summed", "");
+    if (seat.rank == 1) cut_tcp_connections();
+    seat.rendezvous.exchange("cut", "");
+    if (seat.rank == 0) {
+      EXPECT_THROW(sum(), LinkFailure);
+    }
+    return std::string();
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(

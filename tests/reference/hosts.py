@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import subprocess
+import uuid
 
 import pytest
 from jobs import Background, wait_for
@@ -25,6 +26,7 @@ class Host:
         self.pid = holder.pid
         self.enter = ["nsenter", f"--target={self.pid}", "--net", "--uts", "--mount"]
         self.run(f"echo {name} > /proc/sys/kernel/hostname; ip link set lo up")
+        self.run("mount -t sysfs sysfs /sys")  # UCX finds interfaces there.
 
     def run(self, script):
         return subprocess.check_output([*self.enter, "sh", "-ec", script], text=True)
@@ -75,7 +77,7 @@ class Cluster(contextlib.ExitStack):
 
     def give_own_kernel(self, index, folder):
         """As far as a program can tell. Shared memory is not used among containers."""
-        (folder / f"boot{index}").write_text(f"boot {index}\n")
+        (folder / f"boot{index}").write_text(f"{uuid.uuid4()}\n")
         self[index].run(f"mount --bind {folder}/boot{index} /proc/sys/kernel/random/boot_id")
 
     def launch(self, index, nodes, name="train", environment=None, **flags):

@@ -1,4 +1,4 @@
-"""The Slurm example under real Slurm, and the Kubernetes example's command as a pod would run it."""
+"""The Slurm example under real Slurm, and the Kubernetes example's command as pods run it."""
 
 import os
 import shutil

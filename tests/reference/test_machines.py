@@ -39,7 +39,7 @@ def assert_gradients_crossed_tcp(cluster, job, hosts):
         assert cluster[index].bytes_sent("fabric") > least
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)), ids=str)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
 def test_every_start_order(cluster, job, order):
     job["dp"] = 3
     heads = {}

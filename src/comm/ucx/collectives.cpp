@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/ucx/logged_failures.h"
 
 namespace shardwright {
 namespace {
@@ -105,6 +106,7 @@ UccContext::UccContext(const Rendezvous& rendezvous) : rendezvous_(rendezvous) {
       .oob = exchange_among("context", rendezvous.everyone(), rendezvous.rank())};
   check(ucc_context_create(library_, &everyone, config, &context_), "create a context");
   ucc_context_config_release(config);
+  watch_ucc_log();
 }
 
 ucc_oob_coll_t UccContext::exchange_among(const std::string& name, const std::vector<int>& members,
@@ -133,6 +135,7 @@ ucc_team_h UccContext::start_team(const std::string& name, const std::vector<int
 
 bool UccContext::is_ready(ucc_team_h team) {
   const ucc_status_t status = ucc_team_create_test(team);
+  check_ucc_log();
   check(status, "create a group");
   return status == UCC_OK;
 }
@@ -195,6 +198,7 @@ ucc_coll_args_t UccRequest::arguments() {
 bool UccRequest::done() {
   if (request_ == nullptr) return true;
   const ucc_status_t status = ucc_collective_test(request_);
+  check_ucc_log();
   check(status, "finish a collective");
   if (status != UCC_OK) return false;
   ucc_collective_finalize(std::exchange(request_, nullptr));
