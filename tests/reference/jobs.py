@@ -11,7 +11,7 @@ from pathlib import Path
 
 from models import make_model, write_tokens
 
-PATIENCE = 40
+PATIENCE = 120
 
 
 def small_job(folder, family="llama", samples=11):

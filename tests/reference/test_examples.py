@@ -45,8 +45,10 @@ def slurm(cluster, tmp_path):
     name_hosts(cluster, tmp_path, ["host0", "host1", "host2"])
     settings = tmp_path / "slurm.conf"
     settings.write_text(SLURM_SETTINGS.format(folder=tmp_path))
+    (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # This one leaves them alone.
     cluster[0].start(["slurmctld", "-D"], SLURM_CONF=str(settings))
     for node in range(3):
+        (tmp_path / f"host{node}").mkdir()
         cluster[node].start(["slurmd", "-D"], SLURM_CONF=str(settings))
 
     def call(line):
@@ -54,7 +56,8 @@ def slurm(cluster, tmp_path):
 
     wait_for(lambda: call("sinfo --noheader --format=%D%t") == "3idle")
     yield call
-    call("scancel --user=root --signal=KILL --full")
+    call("scancel --user=root")
+    wait_for(lambda: not call("squeue --noheader"))
 
 
 def test_slurm_swaps_in_the_spare_node_saves_on_a_signal_and_resumes(slurm, tmp_path):

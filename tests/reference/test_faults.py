@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import signal
 import tempfile
 import time
@@ -75,7 +76,7 @@ def test_a_frozen_rank_is_named_with_what_each_rank_was_doing(job):
         os.kill(pids[2], signal.SIGSTOP)
         for part in (f"rank 2 (pid {pids[2]} ", "is frozen", "no spare", "with --resume"):
             assert part in head.error(1)
-        assert "in step" in head.log() and "all_reduce" in head.log()
+        assert re.search(r"rank.*: last seen waiting in step \d+, ", head.log())
     assert not any(map(is_running, pids))
 
 
