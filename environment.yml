@@ -22,6 +22,7 @@ dependencies:
   - pcre2
   - libutf8proc
   - xxhash
+  - cpp-httplib
   # Tests, and the outside references that they compare with
   - gtest
   - gmock
@@ -29,6 +30,8 @@ dependencies:
   - pytorch=2.13.*=cpu*
   - transformers=5.17
   - jinja2
+  - openai
+  - prometheus_client
   - pip
   - pytest
   - pytest-xdist

@@ -127,8 +127,9 @@ void Coordinator::gather() {
   roster_.place(launch.ranks);
   roster_.job = random_name(16);
   roster_.started = wall_seconds();
-  roster_.generation = 1;
   if (in_.folder != nullptr) in_.folder->open(roster_.job);
+  // A folder that takes no claims is found out now, and not when the model is to be committed.
+  if (!claim_next(roster_)) throw Failure("{}", control::kLeftBehind);
   owns_folder_ = !launch.site.rendezvous;
   in_.duties.prepare();
   last_progress_ = in_.clock.now();
@@ -269,9 +270,11 @@ void Coordinator::finish() {
 
 void Coordinator::end(control::Error error) {
   if (std::exchange(ended_, true)) return;
-  lines_.broadcast(
-      control::End{.error = std::move(error),
-                   .news = losses_.empty() ? std::vector<std::string>() : operations()});
+  const bool lost_touch = !losses_.empty() || std::ranges::any_of(ranks_, [](const auto& entry) {
+    return entry.second.operation.ends_with(control::kBrokenLink);
+  });
+  lines_.broadcast(control::End{.error = std::move(error),
+                                .news = lost_touch ? operations() : std::vector<std::string>()});
   if (in_.folder == nullptr || roster_.generation == 0 || rival_possible_) return;
   owns_folder_ = !in_.folder->is_closed(roster_.job) && !in_.folder->newer_than(roster_);
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/ranges.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -17,6 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kClaims = ".job-";
 constexpr std::string_view kMark = ".joining-";
+constexpr std::string_view kLock = ".lock";
 constexpr std::string_view kRanks = "ranks.json";
 
 }  // namespace
@@ -25,11 +27,15 @@ JobFolder::JobFolder(fs::path path, const std::string& machine)
     : path_(std::move(path)), mark_(path_ / kMark += machine) {
   std::error_code error;
   fs::create_directories(path_, error);
-  handle_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (error || Descriptor(creat(mark_.c_str(), 0666)).get() < 0) {
     throw InputError("--out {}: cannot write there: {}; choose another folder", path_.string(),
                      error ? error.message() : system_error_text());
   }
+}
+
+JobFolder::~JobFolder() {
+  remove_mark();
+  if (lock_.get() >= 0) unlink((path_ / kLock).c_str());
 }
 
 // No one has looked this name up before, so a network file system has no stale answer for it.
@@ -39,9 +45,17 @@ bool JobFolder::has_mark_of(const std::string& machine) const {
 
 void JobFolder::remove_mark() const { unlink(mark_.c_str()); }
 
-// Some network file systems have no locks; only a lock that is held is a reason to stop.
+// On a file, since a network file system keeps a folder's lock to one client. Some have no locks at
+// all; only one that is held is a reason to stop.
 bool JobFolder::try_lock() const {
-  return flock(handle_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+  while (lock_.get() < 0) {
+    Descriptor file(::open((path_ / kLock).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+    struct stat status{};
+    if (fstat(file.get(), &status) != 0) break;
+    if (status.st_nlink > 0) lock_ = std::move(file);  // Or its last holder has just removed it.
+  }
+  return true;
 }
 
 void JobFolder::lock() const {
@@ -68,7 +82,7 @@ bool JobFolder::claim(const Roster& roster) const {
   write_file_atomically(draft, to_bytes(roster));
   if (link(draft.c_str(), claim.c_str()) == 0) return true;
   if (errno == EEXIST || errno == ENOENT) return false;
-  throw Failure("cannot create {}: {}; to survive a loss, --out must allow hard links",
+  throw Failure("cannot create {}: {}; across machines, --out must allow hard links",
                 claim.string(), system_error_text());
 }
 

@@ -20,13 +20,13 @@ class JobFolder {
   JobFolder(std::filesystem::path path, const std::string& machine);
   JobFolder(const JobFolder&) = delete;
   JobFolder& operator=(const JobFolder&) = delete;
-  ~JobFolder() { remove_mark(); }
+  ~JobFolder();
 
   const std::filesystem::path& path() const { return path_; }
   bool has_mark_of(const std::string& machine) const;
   void remove_mark() const;
 
-  /// False if another job has it. The lock lasts as long as this process.
+  /// False if another job has it. The lock lasts as long as this object.
   bool try_lock() const;
   /// Throws InputError in that case.
   void lock() const;
@@ -52,7 +52,7 @@ class JobFolder {
 
   std::filesystem::path path_;
   std::filesystem::path mark_;
-  Descriptor handle_;
+  mutable Descriptor lock_;
 };
 
 }  // namespace shardwright

@@ -43,7 +43,9 @@ struct Launch {
 };
 
 inline void add_facts(Launch& launch, const Facts& facts) {
-  launch.facts.insert(launch.facts.end(), facts.begin(), facts.end());
+  for (const Fact& fact : facts) {
+    if (std::ranges::count(launch.facts, fact.name, &Fact::name) == 0) launch.facts.push_back(fact);
+  }
 }
 
 /// Work on the shared folder, which exactly one launcher does.

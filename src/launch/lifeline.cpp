@@ -52,7 +52,8 @@ void Lifeline::take(control::Message message) {
   }
 }
 
-// However long a computation takes, it is progress for as long as it uses the processor.
+// However long a computation takes, it is progress for as long as it uses the processor. But
+// inside a step, a host may spin for a GPU that hangs.
 void Lifeline::beat() {
   status_.operation = operations_.empty() ? "start-up" : "";
   for (const Operation& operation : operations_) {
@@ -61,7 +62,8 @@ void Lifeline::beat() {
   status_.waiting = !operations_.empty() && operations_.back().waiting;
   const timespec before = main_thread_time_;
   clock_gettime(main_thread_clock_, &main_thread_time_);
-  if (!status_.waiting && before.tv_nsec != main_thread_time_.tv_nsec) ++progress_;
+  const bool may_spin = operations_.size() > 1 && roster_.machine_of(status_.rank).gpus > 0;
+  if (!status_.waiting && !may_spin && before.tv_nsec != main_thread_time_.tv_nsec) ++progress_;
   status_.progress = progress_;
   control::send(channel_, status_);
 }

@@ -133,6 +133,9 @@ std::vector<std::string> describe_operations(std::vector<Status> ranks);
 std::optional<std::string> trouble_on(const Channel& channel, double silence, double timeout);
 std::string describe_loss(const Roster& roster, int machine, std::string_view trouble);
 
+/// The operation of a rank whose transport has failed.
+constexpr std::string_view kBrokenLink = "a broken link";
+
 // Why a loss ends the job.
 constexpr std::string_view kNoSpare = "there is no spare to take over";
 constexpr std::string_view kLeftBehind =

@@ -31,7 +31,7 @@ void run_generation(const Launch& launch, const RankMain& main, const RankSeat& 
     lifeline.enter("the end of the job", /*waiting=*/true);
   } catch (const LinkFailure& failure) {
     // Long enough for the loss behind it to be found, even by a new coordinator.
-    lifeline.enter("a broken link", /*waiting=*/true);
+    lifeline.enter(std::string(control::kBrokenLink), /*waiting=*/true);
     if (await_end(rendezvous, 5 * launch.timeouts.silence)) return;
     lifeline.give_up({failure.what()}, "");
   } catch (const DeviceFailure& failure) {

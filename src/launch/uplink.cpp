@@ -137,6 +137,9 @@ void Uplink::keep_calling() {
       awaited = fmt::format("node 0 at {} ({})", meeting_point_->text(), obstacle_);
     }
   }
+  if (state == State::open && clock_.now() - heard_ > launch_.timeouts.silence) {
+    awaited = "node 0, which has fallen silent";
+  }
   if (awaited.empty()) return;
   if (clock_.now() > launch_.timeouts.joining) {
     throw Failure("gave up waiting for {} after {}; start it, or raise --join-timeout", awaited,

@@ -26,6 +26,7 @@ Facts describe_settings(const Job& job, const TrainingPlan& plan) {
   const auto text = [](const auto& value) { return fmt::to_string(value); };
   const auto& [start, increment, samples] = plan.ramp;
   return {
+      {"the model", fingerprint(job.source)},
       {"the data", fingerprint(*plan.data.training)},
       {"the length",
        plan.steps ? fmt::format("{} steps", *plan.steps) : fmt::format("{} epochs", plan.epochs)},

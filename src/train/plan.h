@@ -42,7 +42,7 @@ struct TrainingPlan {
   Course course_from(Position start) const;
 };
 
-/// All that decides a run's result, besides its first weights.
+/// All that decides a run's result.
 Facts describe_settings(const Job& job, const TrainingPlan& plan);
 
 }  // namespace shardwright

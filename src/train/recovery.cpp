@@ -137,6 +137,8 @@ void load_newest(TrainingState& state, const CheckpointFolder& checkpoints) {
     if (speaks && rendezvous.generation() > 1) log_line("no checkpoint yet: starting again");
     const Doing doing(rendezvous.lifeline(), "loading the model");
     state.load_initial();
+    // Or one rank could begin step 1 again while another still stood at the end of the first try.
+    rendezvous.exchange("the first weights", "");
     return;
   }
   for (size_t index = 0; index < steps.size(); ++index) {

@@ -61,6 +61,10 @@ void check_resumption(const Job& job, const TrainingPlan& plan, const Facts& set
         if (change.starts_with("--optimizer ")) {
           throw InputError("{}; to change it, export the checkpoint and train from that", change);
         }
+        if (change.starts_with("the model ")) {
+          throw InputError("{}; give the --model that it was trained from, or another --out",
+                           change);
+        }
         log_warning("{}", change);
       }
       return;

@@ -9,6 +9,7 @@ namespace shardwright {
 namespace {
 
 constexpr double kSlowdown = 1.5;
+constexpr double kNearlyLast = 0.8;
 constexpr double kLeastSecondsLost = 0.01;  // In a step. Below that, times are mostly overhead.
 
 // A rank's share of a unit's work is its share of the unit's weights.
@@ -43,24 +44,31 @@ std::vector<double> work_for_a_token(const Job& job) {
   return work;
 }
 
-std::optional<StragglerWatch::Straggler> StragglerWatch::add(std::span<const double> seconds,
-                                                             std::span<const double> work) {
-  const int slowest = static_cast<int>(std::ranges::max_element(seconds) - seconds.begin());
+std::vector<StragglerWatch::Straggler> StragglerWatch::add(std::span<const double> seconds,
+                                                           std::span<const double> work) {
   std::vector<double> paces;
-  for (int rank = 0; rank < std::ssize(seconds); ++rank) {
-    if (rank != slowest && work[rank] > 0) paces.push_back(seconds[rank] / work[rank]);
+  for (size_t rank = 0; rank < seconds.size(); ++rank) {
+    if (work[rank] > 0) paces.push_back(seconds[rank] / work[rank]);
   }
-  if (paces.empty()) return std::nullopt;
+  if (paces.empty()) return {};
   std::ranges::sort(paces);
-  const double expected = paces[paces.size() / 2] * work[slowest];
-  const bool is_slow = expected > 0 && seconds[slowest] > kSlowdown * expected &&
-                       seconds[slowest] - expected > kLeastSecondsLost;
-
-  // An odd step, either way, neither makes nor breaks the case.
-  if (is_slow && evidence_ == 0) std::tie(suspect_, named_) = std::tuple(slowest, false);
-  evidence_ = std::clamp(evidence_ + (is_slow && slowest == suspect_ ? 1 : -1), 0, kSteps);
-  if (evidence_ < kSteps || std::exchange(named_, true)) return std::nullopt;
-  return Straggler{slowest, seconds[slowest] / expected};
+  const double longest = std::ranges::max(seconds);
+  cases_.resize(seconds.size());
+  std::vector<Straggler> found;
+  for (int rank = 0; rank < std::ssize(seconds); ++rank) {
+    const double expected = paces[(paces.size() - 1) / 2] * work[rank];
+    const bool is_slow = expected > 0 && seconds[rank] > kSlowdown * expected &&
+                         seconds[rank] - expected > kLeastSecondsLost &&
+                         seconds[rank] > kNearlyLast * longest;
+    // An odd step, either way, neither makes nor breaks the case.
+    auto& [evidence, named] = cases_[rank];
+    evidence = std::clamp(evidence + (is_slow ? 1 : -1), 0, kSteps);
+    named &= evidence > 0;
+    if (evidence == kSteps && !std::exchange(named, true)) {
+      found.push_back({rank, seconds[rank] / expected});
+    }
+  }
+  return found;
 }
 
 }  // namespace shardwright

@@ -15,6 +15,7 @@ Facts describe_routine(const TrainingPlan& plan) {
       {"the validation data", plan.data.validation ? fingerprint(*plan.data.validation) : "none"},
       {"--eval-every", fmt::to_string(plan.evaluate_every)},
       {"--save-every", fmt::to_string(plan.save_every)},
+      {"--keep-checkpoints", fmt::to_string(plan.checkpoints_kept)},
       {"--resume", fmt::to_string(plan.resume)},
       {"--trace-steps", fmt::to_string(plan.trace ? plan.traced_steps : 0)}};
 }

@@ -179,11 +179,12 @@ void Trainer::compare_notes(const PreparedStep& step, const std::vector<Span>& s
     if (log_) work[rank] *= step.tokens_by_replica[job_.layout.mesh.coordinates(rank).data];
   }
   progress().last.record.split = mean;
-  if (const auto slow = log_ ? stragglers_.add(computing, work) : std::nullopt) {
+  if (!log_) return;
+  for (const auto [rank, slowdown] : stragglers_.add(computing, work)) {
     log_warning(
         "rank {} on {} is a straggler: for {} steps its work has taken {:.1f} times as long "
         "as the others'",
-        slow->rank, roster.machine_of(slow->rank).name(), StragglerWatch::kSteps, slow->slowdown);
+        rank, roster.machine_of(rank).name(), StragglerWatch::kSteps, slowdown);
   }
 }
 

@@ -111,6 +111,7 @@ def test_only_the_newest_are_kept_and_only_overwrite_drops_them(job):
     for flags, remedy in (
         ({}, "--resume"),
         ({"resume": True, "steps": 5}, "raise --steps"),
+        ({"resume": True, "model": job["out"]}, "the --model that it was trained from"),
         ({"resume": True, "optimizer": "sgd"}, "export"),
     ):
         refused = attempt("train", **job | flags)

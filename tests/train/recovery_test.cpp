@@ -166,11 +166,12 @@ TEST(StragglerWatch, NamesARankThatStaysSlowForItsWorkOnce) {
     StragglerWatch watch;
     std::vector<int> ranks;
     for (int step = 0; step < steps; ++step) {
-      if (const auto slow = watch.add(seconds, work)) ranks.push_back(slow->rank);
+      for (const auto slow : watch.add(seconds, work)) ranks.push_back(slow.rank);
     }
     return ranks;
   };
   EXPECT_THAT(named({1, 2, 1}, {1, 1, 1}, 50), testing::ElementsAre(1));
+  EXPECT_THAT(named({1, 1, 2, 2.1}, {1, 1, 1, 1}, 50), testing::ElementsAre(2, 3));
   EXPECT_THAT(named({1, 2, 1}, {1, 1, 1}, 5), testing::IsEmpty());
   EXPECT_THAT(named({1, 2, 1}, {1, 2, 1}, 50), testing::IsEmpty());
 }
