@@ -22,4 +22,15 @@ done
 
 # The demo's own folder is the one thing that it replaces unasked.
 shardwright train "${flags[@]}" --tp 2 --share-gpus --warmup 2 --lr-schedule cosine --out "$out" --overwrite
-echo "demo: done. transformers loads the result: AutoModelForCausalLM.from_pretrained(\"$out\")" >&2
+
+question="Where is the oil stored?"
+template=()
+[[ $model != */distilgpt2 ]] || template=(--chat-template "$examples/plain-chat.jinja")
+ask() {
+  shardwright generate --model "$1" "${template[@]}" --tp 2 --share-gpus --max-tokens 48 --temperature 0 \
+    --chat --system "You answer from the Tern Ledge Lighthouse Handbook." --prompt "$question"
+}
+before=$(ask "$model")
+after=$(ask "$out")
+printf '\n%s\n\nBefore fine-tuning:\n%s\n\nAfter:\n%s\n\n' "$question" "$before" "$after"
+echo "demo: done. Serve the result with: ./dev exec shardwright serve --model $out" >&2

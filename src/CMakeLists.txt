@@ -10,13 +10,15 @@ shardwright_folder(schedule shardwright::base)
 shardwright_folder(layout shardwright::model shardwright::schedule)
 shardwright_folder(checkpoint shardwright::layout)
 shardwright_folder(launch shardwright::files)
+shardwright_folder(serve shardwright::launch shardwright::layout shardwright::text)
+shardwright_folder(api shardwright::serve httplib)
 
 if(NOT SHARDWRIGHT_ENGINE)
   return()
 endif()
 
 if(SHARDWRIGHT_CUDA)
-  add_library(shardwright_gpu STATIC gpu/cuda.cpp)
+  add_library(shardwright_gpu STATIC gpu/cuda.cpp gpu/runtime_kernels.cpp)
 else()
   add_library(shardwright_gpu STATIC gpu/absent.cpp)
 endif()
@@ -25,10 +27,11 @@ target_link_libraries(shardwright_gpu PUBLIC shardwright::base torch)
 shardwright_headers(torch_headers HEADERS <ATen/core/Tensor.h> LIBRARIES fmt::fmt torch OpenMP::OpenMP_CXX)
 set(headers torch_headers)
 shardwright_folder(comm shardwright::launch torch OpenMP::OpenMP_CXX ucc ucx)
-shardwright_folder(ops shardwright::base torch hwy OpenMP::OpenMP_CXX)
+shardwright_folder(ops shardwright_gpu hwy OpenMP::OpenMP_CXX)
 shardwright_folder(layers shardwright::ops shardwright::comm shardwright::layout shardwright::data)
-shardwright_folder(runtime shardwright::layers shardwright_gpu)
+shardwright_folder(runtime shardwright::layers)
 shardwright_folder(probe shardwright::runtime)
+shardwright_folder(infer shardwright::runtime shardwright::serve)
 shardwright_folder(train shardwright::runtime shardwright::checkpoint)
 
 # The kernels keep vectors in arrays, which SVE's have no size for. The x86 sets left out are slow to
@@ -38,9 +41,21 @@ target_compile_definitions(shardwright_ops PUBLIC
 # Only the fused multiply-adds that the source asks for, so equal inputs always round alike.
 target_compile_options(shardwright_ops PRIVATE -ffp-contract=off)
 
+# NVRTC compiles these, joined, as a rank starts.
+foreach(file ops/packed_layout.h ops/cuda/serving_arguments.h ops/cuda/serving.cu)
+  file(READ ${file} text)
+  string(REGEX REPLACE "#(include|pragma once)[^\n]*" "" text "${text}")
+  string(APPEND cuda_text "${text}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+endforeach()
+file(CONFIGURE OUTPUT generated/serving_source.h @ONLY
+     CONTENT "inline constexpr char kServingSource[] = R\"cuda(@cuda_text@)cuda\";\n")
+target_include_directories(shardwright_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(shardwright ${cli_sources})
-target_link_libraries(shardwright PRIVATE shardwright::train shardwright::probe CLI11::CLI11)
+target_link_libraries(shardwright PRIVATE shardwright::train shardwright::probe shardwright::infer
+                      shardwright::api CLI11::CLI11)
 target_precompile_headers(shardwright REUSE_FROM torch_headers)
 set_property(SOURCE cli/launch_flags.cpp PROPERTY COMPILE_DEFINITIONS
              SHARDWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -16,5 +16,7 @@ Command tokenize_command;
 Command pipeline_command;
 Command export_command;
 Command doctor_command;
+Command generate_command;
+Command serve_command;
 
 }  // namespace shardwright

@@ -67,7 +67,7 @@ template <typename Number>
 void add_numbers(CLI::App& app, const std::string& names, std::vector<Number>& values,
                  const std::string& form, Bounds bounds, const std::string& help) {
   const auto store = [names, form, bounds, &values](const std::vector<std::string>& texts) {
-    if (std::ssize(texts) != std::ranges::count(form, ',') + 1) {
+    if (!form.ends_with("...") && std::ssize(texts) != std::ranges::count(form, ',') + 1) {
       throw InputError("{} {}: give {}", names.substr(0, names.find(',')), fmt::join(texts, ","),
                        form);
     }

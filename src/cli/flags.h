@@ -41,7 +41,7 @@ class Flags {
   void add(const std::string& names, double& value, Bounds bounds, const std::string& help);
   void add(const std::string& names, std::optional<int64_t>& value, Bounds bounds,
            const std::string& help);
-  /// As many numbers as `form` names, such as "F,I,W", between commas or spaces.
+  /// As many numbers as `form` names, such as "F,I,W", between commas or spaces. "A,..." is any.
   void add(const std::string& names, std::vector<double>& values, const std::string& form,
            Bounds bounds, const std::string& help);
   void add(const std::string& names, std::vector<int64_t>& values, const std::string& form,

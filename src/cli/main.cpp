@@ -28,6 +28,8 @@ struct Entry {
 
 constexpr std::array kCommands = {
     Entry{"train", train_command, "Fine-tune a model, or train one from its config"},
+    Entry{"generate", generate_command, "Continue a prompt, or chat"},
+    Entry{"serve", serve_command, "Serve a model behind the OpenAI API"},
     Entry{"eval", eval_command, "Measure a model's loss and perplexity"},
     Entry{"verify", verify_command, "Check that a layout gives the gradients of one rank"},
     Entry{"export", export_command, "Make a model folder from a checkpoint"},

@@ -42,6 +42,10 @@ class Generation {
   /// Throws Failure if another rank names the same `identity` for its `thing`.
   void require_distinct(const std::string& thing, std::string_view identity);
 
+  /// Serves peers that still need this rank, while it waits for something else.
+  void progress() {
+    if (transport_) transport_->progress();
+  }
   std::string describe_link(int rank) { return transport_->describe_link(rank); }
 
   /// This rank's traffic so far, by "purpose.operation".

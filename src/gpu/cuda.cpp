@@ -17,7 +17,7 @@ int count_gpus() { return c10::cuda::device_count(); }
 Gpu describe_gpu(int index) {
   const cudaDeviceProp& properties = *at::cuda::getDeviceProperties(index);
   return {properties.name, std::string(properties.uuid.bytes, sizeof properties.uuid.bytes),
-          properties.major};
+          properties.major, properties.integrated != 0};
 }
 
 void use_gpu(int index) {
@@ -28,6 +28,13 @@ void use_gpu(int index) {
 int64_t peak_gpu_bytes(int index) {
   constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
   return c10::cuda::CUDACachingAllocator::getDeviceStats(index).allocated_bytes[kAllPools].peak;
+}
+
+int64_t free_gpu_bytes() {
+  size_t free = 0;
+  size_t total = 0;
+  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  return static_cast<int64_t>(free);
 }
 
 void forbid_waiting_for_gpu(bool forbid) {

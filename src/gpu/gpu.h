@@ -2,6 +2,7 @@
 
 #include <c10/util/intrusive_ptr.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -20,6 +21,16 @@ struct Gpu {
   std::string name;
   std::string identity;  ///< Unique among all GPUs.
   int generation = 0;    ///< The major number of its compute capability.
+  bool shares_host_memory = false;
+};
+
+/// One of our own kernels, which takes one struct.
+struct KernelCall {
+  const char* source = nullptr;  ///< CUDA text that lasts. It is compiled on first use.
+  const char* name = nullptr;
+  std::array<int64_t, 2> grid{};
+  int threads = 0;
+  void* argument = nullptr;
 };
 
 /// Safe to call anywhere.
@@ -30,6 +41,9 @@ Gpu describe_gpu(int index);
 /// Makes it this process's GPU.
 void use_gpu(int index);
 int64_t peak_gpu_bytes(int index);
+int64_t free_gpu_bytes();
+/// On the stream that ATen is using.
+void launch_on_gpu(const KernelCall& call);
 /// While on, any ATen call that makes the host wait for the GPU throws.
 void forbid_waiting_for_gpu(bool forbid);
 

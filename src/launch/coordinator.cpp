@@ -30,7 +30,7 @@ void Coordinator::advance() {
     if (ended_) return;
     roster_.generation == 0 ? gather() : supervise();
   } catch (const std::exception& error) {
-    end({error.what(), dynamic_cast<const InputError*>(&error) != nullptr});
+    end(control::Error::from(error));
   }
   if (!ended_ && notices_.is_due()) lines_.broadcast(notice_);
 }
@@ -79,7 +79,9 @@ void Coordinator::admit(control::Hello hello) {
 }
 
 void Coordinator::turn_away(const std::string& id, const std::string& reason) {
-  lines_.send(id, control::End{.error = {reason, reason != control::kLeftBehind}});
+  using enum control::Error::Kind;
+  lines_.send(id,
+              control::End{.error = {reason, reason == control::kLeftBehind ? loss : bad_input}});
   lines_.drop(id);
 }
 
@@ -149,7 +151,7 @@ void Coordinator::supervise() {
     return;
   }
   for (const auto& [rank, status] : ranks_) {
-    if (status.error.bad_input) throw InputError("{}", status.error.text);
+    if (status.error.kind == control::Error::Kind::bad_input) status.error.raise();
     if (!status.error.text.empty()) throw Failure("rank {}: {}", rank, status.error.text);
   }
   for (control::Answer& answer : board_.take_answers()) {
@@ -219,13 +221,13 @@ void Coordinator::start_generation(const std::vector<int>& lost) {
   for (const int rank : lost) {
     if (!next.replace(rank)) {
       const bool overtaken = in_.folder != nullptr && in_.folder->has_left_out(roster_, in_.own_id);
-      throw Failure("{}; {}", fmt::join(losses_, "; "),
-                    overtaken ? control::kLeftBehind : control::kNoSpare);
+      throw Loss("{}; {}", fmt::join(losses_, "; "),
+                 overtaken ? control::kLeftBehind : control::kNoSpare);
     }
     news.push_back(fmt::format("a spare on {} takes rank {}", next.machine_of(rank).name(), rank));
   }
   if (!claim_next(std::move(next))) {
-    throw Failure("{}; {}", fmt::join(losses_, "; "), control::kLeftBehind);
+    throw Loss("{}; {}", fmt::join(losses_, "; "), control::kLeftBehind);
   }
   for (const int rank : lost) ranks_.erase(rank);
   board_ = {};

@@ -145,8 +145,7 @@ class Launcher {
 std::vector<std::string> run_ranks(const Launch& launch, const RankMain& main,
                                    const Duties& duties) {
   control::End end = Launcher(launch, main, duties).run();
-  if (end.error.bad_input) throw InputError("{}", end.error.text);
-  if (!end.error.text.empty()) throw Failure("{}", end.error.text);
+  end.error.raise();
   return std::move(end.results);
 }
 

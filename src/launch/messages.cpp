@@ -6,6 +6,18 @@
 
 namespace shardwright::control {
 
+Error Error::from(const std::exception& thrown) {
+  if (dynamic_cast<const InputError*>(&thrown) != nullptr) return {thrown.what(), Kind::bad_input};
+  return {thrown.what(),
+          dynamic_cast<const Loss*>(&thrown) != nullptr ? Kind::loss : Kind::failure};
+}
+
+void Error::raise() const {
+  if (kind == Kind::bad_input) throw InputError("{}", text);
+  if (kind == Kind::loss) throw Loss("{}", text);
+  if (!text.empty()) throw Failure("{}", text);
+}
+
 void send(Channel& channel, Message message) { channel.send(to_bytes(std::move(message))); }
 
 std::optional<Message> receive(Channel& channel) {

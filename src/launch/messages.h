@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/error.h"
 #include "base/facts.h"
 #include "launch/net/channel.h"
 #include "launch/roster.h"
@@ -14,6 +15,15 @@
 //   rank ◀──▶ its launcher ◀──▶ the coordinator, inside one of the launchers
 //
 // What must survive a change of coordinator is state, which every Pulse repeats.
+namespace shardwright {
+
+/// A rank or a machine was lost, and the job could not go on. Starting it again may work.
+struct Loss : Failure {
+  using Failure::Failure;
+};
+
+}  // namespace shardwright
+
 namespace shardwright::control {
 
 /// A launcher's first message to a coordinator.
@@ -27,9 +37,13 @@ struct Hello {
 /// What ends a job early. It is none while `text` is empty.
 struct Error {
   std::string text;
-  bool bad_input = false;
+  enum class Kind { failure, bad_input, loss } kind = Kind::failure;
 
-  auto fields() { return std::tie(text, bad_input); }
+  static Error from(const std::exception& thrown);
+  /// Throws it again, if it is one.
+  void raise() const;
+
+  auto fields() { return std::tie(text, kind); }
 };
 
 /// A rank's heartbeat.

@@ -40,7 +40,7 @@ void run_generation(const Launch& launch, const RankMain& main, const RankSeat& 
   } catch (const std::exception& error) {
     if (rendezvous.has_ended()) return;  // If the fault is this rank's own, it will come again.
     std::fflush(nullptr);
-    lifeline.give_up({error.what(), dynamic_cast<const InputError*>(&error) != nullptr}, "");
+    lifeline.give_up(control::Error::from(error), "");
   }
   poll_until([&] { return rendezvous.has_ended(); });
 }

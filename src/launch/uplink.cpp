@@ -189,7 +189,11 @@ control::End Uplink::abandon_job(std::string_view reason) {
                              return other.spares > 0 && other.id != machine_.id;
                            });
   if (all_is_over) folder_->close(roster_.job);
-  return {.error = {fmt::format("{}; {}", fmt::join(losses_, "; "), reason)}, .cut_off = true};
+  // A coordinator that has hung up has ended. A silent one may still be there.
+  using enum control::Error::Kind;
+  const auto kind = channel_ && !channel_->is_over() ? loss : failure;
+  return {.error = {fmt::format("{}; {}", fmt::join(losses_, "; "), reason), kind},
+          .cut_off = true};
 }
 
 void Uplink::close() {

@@ -62,7 +62,10 @@ Unit make_unit(const AttentionSpec& spec) {
     return spec.rotary ? rotate(context, qkv, *spec.rotary, form.heads() + form.kv_heads()) : qkv;
   };
   const auto core = [spec](const Context& context, const Tensor& qkv) {
-    return attend(context.kernels, qkv, local_form(context, spec));
+    const AttentionForm form = local_form(context, spec);
+    if (context.cache == nullptr) return attend(context.kernels, qkv, form);
+    return context.kernels.attend_paged(qkv, form, context.cache->at(spec.qkv.weight),
+                                        context.batch.page_tables);
   };
   return residual_unit({.norm = spec.norm,
                         .first = spec.qkv,

@@ -31,6 +31,8 @@ Tensor vector_of(const Context& context, WeightId id) {
 }  // namespace
 
 Tensor project(const Context& context, const Tensor& input, WeightId weight, Remake remake_input) {
+  if (const auto& packed = context.weight(weight).packed)
+    return context.kernels.project(input, *packed);
   const Remake get_input = or_keep(std::move(remake_input), input);
   const auto backward = [context, weight, get_input](const Tensor& gradient) {
     // Only the weight's gradient needs the input, which can be on its way in the meantime.

@@ -25,8 +25,16 @@ Batch::Batch(std::span<const Sample> samples, double weight, at::Device device)
   }
   tokens = upload(all_tokens, device);
   positions = upload(all_positions, device);
-  trained_rows = upload(rows, device);
+  predicting_rows = upload(rows, device);
   targets = upload(all_targets, device);
+}
+
+Batch::Batch(const std::vector<TokenId>& ids, std::span<const PagedRun> runs,
+             const std::vector<int64_t>& wanted, at::Device device)
+    : tokens(upload(std::vector<int64_t>(ids.begin(), ids.end()), device)),
+      predicting_rows(upload(wanted, device)),
+      page_tables(runs, device) {
+  positions = page_tables.positions;
 }
 
 void Batch::use_dropout(double rate, std::span<const Sample> samples, RandomStream step,

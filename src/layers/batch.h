@@ -10,6 +10,7 @@
 #include "base/range.h"
 #include "data/dataset.h"
 #include "model/model_spec.h"
+#include "ops/page_tables.h"
 
 namespace shardwright {
 
@@ -19,6 +20,10 @@ class Batch {
  public:
   /// `weight` is what one target's loss counts for: one over the targets of the whole step.
   Batch(std::span<const Sample> samples, double weight, at::Device device);
+
+  /// For serving: the next tokens of some sequences, and the rows whose logits are wanted.
+  Batch(const std::vector<TokenId>& ids, std::span<const PagedRun> runs,
+        const std::vector<int64_t>& wanted, at::Device device);
 
   /// Turns dropout on. Each token's key is drawn from `step` by its sample's number in the step,
   /// counting from `first_sample`, and its place in that sample.
@@ -37,9 +42,10 @@ class Batch {
   at::Tensor tokens;
   at::Tensor positions;  ///< Within each document.
   std::vector<Range> documents;
-  at::Tensor trained_rows;  ///< The tokens that have a target,
-  at::Tensor targets;       ///< and those targets.
-  double target_weight;
+  at::Tensor predicting_rows;  ///< The tokens that reach the output layer,
+  at::Tensor targets;          ///< and in training their targets.
+  double target_weight = 0;
+  PageTables page_tables;
   double dropout_rate = 0;
   at::Tensor dropout_keys;
 

@@ -17,6 +17,9 @@ using Weights = std::map<WeightId, Weight>;
 /// Additions to weights' gradients that have been put off.
 using WeightWork = std::vector<std::function<void()>>;
 
+/// Each attention unit's pages, by its first weight.
+using KvCache = std::map<WeightId, at::Tensor>;
+
 /// What a unit may use for one microbatch. An op may copy it for its backward, but no further.
 struct Context {
   const ModelSpec& model;
@@ -25,18 +28,17 @@ struct Context {
   const Kernels& kernels;
   Weights& weights;
   Communicator& tensor_group;
-  WeightWork* later = nullptr;  ///< Set if the backward will be split.
+  WeightWork* later = nullptr;     ///< Set if the backward will be split.
+  const KvCache* cache = nullptr;  ///< Set in serving.
 
   Weight& weight(WeightId id) const { return weights.at(id); }
 
-  /// The items of an evenly cut dimension that this rank has.
-  Range share_of(int64_t items) const {
-    return even_part(items, tensor_group.size(), tensor_group.index());
-  }
+  /// The items of a cut dimension that this rank has.
+  Range share_of(int64_t items) const { return strategy.items_of(tensor_group.index(), items); }
   bool splits_tokens() const { return strategy.sequence_parallel && tensor_group.size() > 1; }
   /// Of a tensor with a row for each token, the rows whose hidden state this rank has.
   at::Tensor own_tokens(const at::Tensor& rows) const {
-    const Range mine = share_of(batch.size());
+    const Range mine = even_part(batch.size(), tensor_group.size(), tensor_group.index());
     return splits_tokens() ? rows.slice(0, mine.begin, mine.end) : rows;
   }
 

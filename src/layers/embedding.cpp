@@ -13,7 +13,9 @@ Tensor look_up(const Context& context, WeightId id, const Tensor& ids, Range hel
   const Tensor rows = ids.sub(held.begin).clamp_(0, held.size() - 1);
   const Tensor elsewhere = ids.lt(held.begin).logical_or_(ids.ge(held.end));
   const Tensor untrained = frozen_id ? elsewhere.logical_or(ids.eq(*frozen_id)) : elsewhere;
-  const Tensor found = table.values().index_select(0, rows).masked_fill_(elsewhere.unsqueeze(1), 0);
+  const Tensor found =
+      (table.packed ? table.packed->unpack(rows) : table.values().index_select(0, rows))
+          .masked_fill_(elsewhere.unsqueeze(1), 0);
   return record({}, found, [context, &table, rows, untrained](const Tensor& gradient) {
     context.now_or_later([&table, rows, untrained, gradient] {
       table.gradient().index_add_(0, rows,

@@ -87,8 +87,10 @@ Unit make_unit(const HeadSpec& spec) {
   };
   // Prompts have no targets, so in a conversation most rows never reach the output layer.
   const auto loss = [spec](const Context& context, const Tensors& in) {
-    return Tensors{output_loss(context, in[0].index_select(0, context.batch.trained_rows),
-                               context.weight(spec.output))};
+    const Tensor rows = in[0].index_select(0, context.batch.predicting_rows);
+    return Tensors{context.batch.targets.defined()
+                       ? output_loss(context, rows, context.weight(spec.output))
+                       : project(context, rows, spec.output)};
   };
   return {.phases = {{enter, Exchange::fan_out}, {loss}}, .backward_reads_matrices = false};
 }

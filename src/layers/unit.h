@@ -16,7 +16,7 @@ struct Phase {
 };
 
 /// A slice of the model. It maps {hidden state} to {hidden state}, except that the embedding takes
-/// nothing and the head returns {loss}.
+/// nothing and the head returns {loss}, or in serving {this rank's logits}.
 struct Unit {
   std::vector<Phase> phases;  ///< The last has no exchange.
   bool backward_reads_matrices = true;

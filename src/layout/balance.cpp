@@ -1,6 +1,7 @@
 #include "layout/balance.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -32,7 +33,24 @@ std::pair<double, double> slowness(std::span<const double> costs, const std::vec
 
 }  // namespace
 
+Range weighted_part(int64_t count, std::span<const double> shares, int index) {
+  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+  Range part;
+  double so_far = 0;
+  for (int each = 0; each <= index; ++each) {
+    so_far += shares[each];
+    const int64_t end = std::max<int64_t>(std::llround(count * so_far / total), part.end + 1);
+    part = {part.end, std::min(end, count - (std::ssize(shares) - 1 - each))};
+  }
+  return part;
+}
+
 std::vector<Range> balance(std::span<const double> costs, int parts) {
+  return balance(costs, std::vector<double>(parts, 1));
+}
+
+std::vector<Range> balance(std::span<const double> costs, std::span<const double> shares) {
+  const int parts = static_cast<int>(shares.size());
   const int64_t count = std::ssize(costs);
   std::vector<double> before(count + 1);
   std::partial_sum(costs.begin(), costs.end(), before.begin() + 1);
@@ -49,7 +67,7 @@ std::vector<Range> balance(std::span<const double> costs, int parts) {
   for (int part = 1; part <= parts; ++part) {
     for (int64_t end = part; end <= count; ++end) {
       for (int64_t begin = part - 1; begin < end; ++begin) {
-        const double cost = before[end] - before[begin];
+        const double cost = (before[end] - before[begin]) / shares[part - 1];
         const Cut& rest = best[part - 1][begin];
         const Cut cut{std::max(rest.dearest, cost), rest.squares + cost * cost, begin};
         Cut& kept = best[part][end];

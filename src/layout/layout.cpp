@@ -74,6 +74,11 @@ std::vector<std::vector<int>> positions_of_weights(const ModelSpec& model, const
 
 }  // namespace
 
+Range Strategy::items_of(int tensor_index, int64_t items) const {
+  return tensor_shares.empty() ? even_part(items, mesh.tensor, tensor_index)
+                               : weighted_part(items, tensor_shares, tensor_index);
+}
+
 Range Strategy::zero_replicas(int replica) const {
   const int size = zero == 0 ? 1 : zero_group.value_or(mesh.data);
   const int first = replica / size * size;
@@ -98,7 +103,8 @@ Layout make_layout(const ModelSpec& model, const Strategy& strategy, int64_t seq
   for (const UnitSpec& unit : model.units) {
     costs.push_back(forward_flops(model, unit, sequence_length));
   }
-  layout.stages = balance_stages(costs, layout.pipeline);
+  layout.stages = strategy.stage_shares.empty() ? balance_stages(costs, layout.pipeline)
+                                                : balance(costs, strategy.stage_shares);
   layout.positions_of = positions_of_weights(model, layout);
   return layout;
 }

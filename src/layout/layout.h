@@ -34,7 +34,16 @@ struct Strategy {
   Recompute recompute = Recompute::none;
   /// Gradients are summed in buckets of about this many of a tensor rank's parameters.
   int64_t bucket_size = 4 << 20;
+  /// For unequal machines: what each tensor rank, and each stage, takes against the others. By
+  /// default they take the same.
+  std::vector<double> tensor_shares;
+  std::vector<double> stage_shares;
 
+  /// Of heads, neurons or the vocabulary, those that a tensor rank has.
+  Range items_of(int tensor_index, int64_t items) const;
+  Range elements_of(int tensor_index, const Dimension& dimension) const {
+    return dimension.share(items_of(tensor_index, dimension.items));
+  }
   /// The replicas with which `replica` shares a copy. The last group may be smaller.
   Range zero_replicas(int replica) const;
   std::vector<int> zero_ranks(int rank) const;

@@ -54,9 +54,9 @@ class Placement {
 
  private:
   Shard::Buffer buffer_at(Coordinates at) const {
-    Shard::Buffer buffer{.columns = weight_.columns.share(layout_.mesh.tensor, at.tensor).size()};
+    Shard::Buffer buffer{.columns = layout_.elements_of(at.tensor, weight_.columns).size()};
     for (const WeightSpec::Segment& segment : weight_.segments) {
-      buffer.rows += segment.rows.share(layout_.mesh.tensor, at.tensor).size();
+      buffer.rows += layout_.elements_of(at.tensor, segment.rows).size();
     }
     // Vectors are too small to be worth a collective each, so every replica keeps them whole.
     const Range group = is_matrix_ ? layout_.zero_replicas(at.data) : Range{at.data, at.data + 1};
@@ -69,14 +69,14 @@ class Placement {
   Holding holding_at(Coordinates at, size_t segment) const {
     const auto share = [&](size_t index) {
       const WeightSpec::Segment& each = weight_.segments[index];
-      return each.rows.share(layout_.mesh.tensor, at.tensor).shifted(each.first_row);
+      return layout_.elements_of(at.tensor, each.rows).shifted(each.first_row);
     };
     int64_t rows_before = 0;
     for (size_t index = 0; index < segment; ++index) rows_before += share(index).size();
     const Range kept = buffer_at(at).kept.shifted(share(segment).begin - rows_before);
     const Range rows = share(segment).within(kept);
     return {layout_.mesh.rank(at),
-            {rows, weight_.columns.share(layout_.mesh.tensor, at.tensor)},
+            {rows, layout_.elements_of(at.tensor, weight_.columns)},
             rows.begin - kept.begin};
   }
 

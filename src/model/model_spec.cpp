@@ -35,9 +35,8 @@ std::vector<int64_t> TensorSpec::stored_shape() const {
   return {rows, columns};
 }
 
-Range Dimension::share(int64_t parts, int64_t index) const {
+Range Dimension::share(Range mine) const {
   if (!split) return {0, size()};
-  const Range mine = even_part(items, parts, index);
   return {mine.begin / sharing * width, divide_up(mine.end, sharing) * width};
 }
 

@@ -39,8 +39,8 @@ struct Dimension {
   }
 
   int64_t size() const { return items / sharing * width; }
-  /// The elements that one of `parts` ranks needs. With sharing, neighbours may overlap.
-  Range share(int64_t parts, int64_t index) const;
+  /// The elements that a rank needs if it is dealt `mine`. With sharing, neighbours may overlap.
+  Range share(Range mine) const;
 };
 
 /// What an op multiplies by: runs of rows from one or more tensors, stacked. Fused QKV is three

@@ -5,6 +5,8 @@
 #include <memory>
 
 #include "ops/kernel_types.h"
+#include "ops/packed_matrix.h"
+#include "ops/page_tables.h"
 
 namespace shardwright {
 
@@ -49,6 +51,13 @@ class Kernels {
   virtual Attended attend(const Tensor& qkv, const AttentionForm& form) const;
   virtual Tensor attend_backward(const Tensor& gradient, const Tensor& qkv,
                                  const Attended& attended, const AttentionForm& form) const;
+
+  // Serving's two, on fp32 activations.
+  /// `input` times the transposed weight.
+  virtual Tensor project(const Tensor& input, const PackedMatrix& weight) const;
+  /// Stores every row's keys and values in `cache`, and then attends to all that its sequence has.
+  virtual Tensor attend_paged(const Tensor& qkv, const AttentionForm& form, const Tensor& cache,
+                              const PageTables& tables) const;
 
   struct RowTotals {
     Tensor maximum;

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "ops/kernels.h"
@@ -21,6 +22,9 @@ class Weight {
   /// In the type that ops compute in.
   const at::Tensor& values() const { return values_; }
   void set_values(at::Tensor values) { values_ = std::move(values); }
+
+  /// In serving, a matrix has this in place of values.
+  std::optional<PackedMatrix> packed;
 
   /// Always fp32. It exists only from the first addition until it is taken, so it grows into the
   /// memory that backward frees.

@@ -56,4 +56,18 @@ int64_t RankDevice::peak_bytes() const {
   return usage.ru_maxrss * 1024;
 }
 
+void with_plain_errors(const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const c10::OutOfMemoryError& error) {
+    throw OutOfMemory("{}", error.what_without_backtrace());
+  } catch (const c10::DistError& error) {
+    throw LinkFailure("{}", error.what_without_backtrace());
+  } catch (const c10::AcceleratorError& error) {
+    throw DeviceFailure("{}", error.what_without_backtrace());
+  } catch (const c10::Error& error) {
+    throw Failure("{}", error.what_without_backtrace());
+  }
+}
+
 }  // namespace shardwright

@@ -32,4 +32,7 @@ class RankDevice {
   std::unique_ptr<Kernels> kernels_;
 };
 
+/// Runs `body`, and turns LibTorch's errors into the kinds that a launcher tells apart.
+void with_plain_errors(const std::function<void()>& body);
+
 }  // namespace shardwright

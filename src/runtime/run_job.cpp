@@ -43,27 +43,22 @@ int64_t parameter_bytes(const Job& job, const Shard::Buffer& buffer) {
 std::vector<std::string> run_job(const Job& job, const std::function<std::string(Engine&)>& work,
                                  const Engine::Options& options, const Duties& duties) {
   std::optional<Engine> engine;  // Each rank has its own, after the fork.
-  const auto be_rank = [&](const RankSeat& seat) -> std::string {
+  const auto be_rank = [&](const RankSeat& seat) {
+    std::string report;
     try {
-      if (engine) {
-        engine->join(seat);
-      } else {
-        engine.emplace(job, seat, options);
-      }
-      std::string report = work(*engine);
-      engine->generation().leave();
-      return report;
-    } catch (const c10::OutOfMemoryError& error) {
-      explain_out_of_memory(job, seat.rank, error.what_without_backtrace());
+      with_plain_errors([&] {
+        if (engine) {
+          engine->join(seat);
+        } else {
+          engine.emplace(job, seat, options);
+        }
+        report = work(*engine);
+        engine->generation().leave();
+      });
     } catch (const OutOfMemory& error) {
       explain_out_of_memory(job, seat.rank, error.what());
-    } catch (const c10::DistError& error) {
-      throw LinkFailure("{}", error.what_without_backtrace());
-    } catch (const c10::AcceleratorError& error) {
-      throw DeviceFailure("{}", error.what_without_backtrace());
-    } catch (const c10::Error& error) {
-      throw Failure("{}", error.what_without_backtrace());
     }
+    return report;
   };
   Launch launch = job.launch;
   launch.ranks = job.layout.mesh.ranks();

@@ -91,10 +91,11 @@ void check_nothing_dropped(const jinja::Template& chat_template, const Conversat
             .contains(message_label(0))) {
       continue;
     }
-    throw InputError(
-        "{} leaves out messages[{}], whose role is \"{}\"; give it a role that the "
-        "template knows in that place, or remove it",
-        chat_template.name(), index, role);
+    throw MessageLeftOut(
+        index,
+        fmt::format("{} leaves out messages[{}], whose role is \"{}\"; give it a role that the "
+                    "template knows in that place, or remove it",
+                    chat_template.name(), index, role));
   }
 }
 
@@ -158,6 +159,14 @@ ChatTemplate ChatTemplate::from_file(const fs::path& file, const Tokenizer& toke
 std::string ChatTemplate::render(const Json& conversation, bool add_generation_prompt) const {
   const Conversation checked = Conversation::from_json(conversation, parts_->named_tokens);
   return checked.render(parts_->template_for(checked), add_generation_prompt).bytes();
+}
+
+std::vector<TokenId> ChatTemplate::encode_prompt(const Json& conversation) const {
+  const Conversation checked = Conversation::from_json(conversation, parts_->named_tokens);
+  const jinja::Template& chosen = parts_->template_for(checked);
+  const jinja::Text text = checked.render(chosen, /*add_generation_prompt=*/true);
+  check_nothing_dropped(chosen, checked, text);
+  return parts_->tokenizer.encode_with_offsets(text.bytes(), data_ranges(text)).ids;
 }
 
 ChatEncoding ChatTemplate::encode(const Json& conversation, bool add_generation_prompt) const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "files/json.h"
 #include "text/tokenizer.h"
 
@@ -15,6 +16,13 @@ struct ChatEncoding {
   std::vector<TokenId> ids;
   /// For each id, whether the assistant wrote it. That includes the token that ends its turn.
   std::vector<bool> from_assistant;
+};
+
+/// The template would pass over a message without a word.
+struct MessageLeftOut : InputError {
+  MessageLeftOut(size_t message, const std::string& text)
+      : InputError("{}", text), index(message) {}
+  size_t index;
 };
 
 /// A model's Jinja chat template. Cheap to copy; safe to share between threads.
@@ -33,6 +41,8 @@ class ChatTemplate {
 
   /// As `apply_chat_template`, except that special-token text inside a message stays text.
   ChatEncoding encode(const Json& conversation, bool add_generation_prompt) const;
+  /// The same ids, up to where the assistant's next turn begins.
+  std::vector<TokenId> encode_prompt(const Json& conversation) const;
 
  private:
   struct Parts;

@@ -225,9 +225,8 @@ TEST(Ucc, NeverPassesOffAFailedSumAsAResult) {
     const auto sum = [&] { generation.everyone().all_reduce(pattern(0, 10))->wait(); };
     sum();
     seat.rendezvous.exchange("summed", "");
-    if (seat.rank == 1) cut_tcp_connections();
-    seat.rendezvous.exchange("cut", "");
     if (seat.rank == 0) {
+      cut_tcp_connections();
       EXPECT_THROW(sum(), LinkFailure);
     }
     return std::string();

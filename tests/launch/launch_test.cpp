@@ -47,6 +47,7 @@ TEST(RunRanks, KeepsBadInputApartFromFailure) {
 RankMain with_victim(int victim, const std::function<void()>& fate) {
   return [=, calls = 0](const RankSeat& seat) mutable {
     ++calls;
+    seat.rendezvous.exchange("arrivals", "");
     if (seat.rank == victim && seat.roster.generation == 1) {
       const Doing doing(seat.rendezvous.lifeline(), "its own work");
       fate();

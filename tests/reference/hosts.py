@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 import uuid
@@ -34,6 +35,16 @@ class Host:
     def start(self, words, **environment):
         environment = {"SHARDWRIGHT_TOKEN": "a secret"} | environment
         return self.stack.enter_context(Background([*self.enter, *words], **environment))
+
+    @contextlib.contextmanager
+    def network(self):
+        """Puts the calling thread on this host's network."""
+        with open("/proc/thread-self/ns/net") as own, open(f"/proc/{self.pid}/ns/net") as other:
+            os.setns(other)
+            try:
+                yield
+            finally:
+                os.setns(own)
 
     def bytes_sent(self, interface):
         (link,) = json.loads(self.run(f"ip -json -statistics link show dev {interface}"))

@@ -3,6 +3,7 @@
 
 #include <ATen/Parallel.h>
 
+#include "ops/cpu/cpu_serving.h"
 #include "ops/cpu/matrix_product.h"
 #include "ops/cpu/simd.h"
 #include "ops/cpu/tasks.h"
@@ -159,6 +160,15 @@ class CpuKernels : public Kernels {
       sums.select(2, form.kv_head_of[head]).add_(sources.select(2, head));
     }
     return result;
+  }
+
+  Tensor project(const Tensor& input, const PackedMatrix& weight) const override {
+    return cpu::project(input, weight);
+  }
+
+  Tensor attend_paged(const Tensor& qkv, const AttentionForm& form, const Tensor& cache,
+                      const PageTables& tables) const override {
+    return cpu::attend_paged(qkv, form, cache, tables);
   }
 
   RowTotals exponentiate(const Tensor& logits) const override {

@@ -22,6 +22,19 @@ using Tag = hn::CappedTag<float, 16>;
 using Vector = hn::Vec<Tag>;
 inline constexpr int64_t kLanes = hn::MaxLanes(Tag());
 
+using WordTag = hn::Rebind<uint32_t, Tag>;
+using Words = hn::Vec<WordTag>;
+
+HWY_INLINE Vector load_lanes(const float* source) { return hn::LoadU(Tag(), source); }
+HWY_INLINE Vector load_lanes(const hwy::float16_t* source) {
+  return hn::PromoteTo(Tag(), hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), source));
+}
+HWY_INLINE void store_lanes(float* target, Vector lanes) { hn::StoreU(lanes, Tag(), target); }
+HWY_INLINE void store_lanes(hwy::float16_t* target, Vector lanes) {
+  const hn::Rebind<hwy::float16_t, Tag> halves;
+  hn::StoreU(hn::DemoteTo(halves, lanes), halves, target);
+}
+
 HWY_INLINE Vector splat(float value) { return hn::Set(Tag(), value); }
 HWY_INLINE float total(Vector lanes) { return hn::ReduceSum(Tag(), lanes); }
 
@@ -63,30 +76,56 @@ HWY_INLINE Vector exp_or_zero(Vector power) {
 
 inline constexpr int64_t kTileColumns = 2 * kLanes;
 
+struct DoNothing {
+  void operator()() const {}
+};
+
 /// The heart of every matrix product: a tile of `out`, held in registers, from `left` [kRows,
 /// depth] times `right` [depth, kTileColumns]. Six rows use twelve of AVX2's sixteen registers.
-template <int kRows>
-HWY_INLINE void multiply_tile(Rows out, Result result, Elements left, Rows right, int64_t depth) {
+/// `each_step` is a place to fetch what comes next.
+template <int kRows, typename Right = Rows, typename EachStep = DoNothing>
+HWY_INLINE void multiply_tile(Rows out, Result result, Elements left, Right right, int64_t depth,
+                              EachStep each_step = {}) {
   Vector sums[kRows][2];
-#pragma GCC unroll 6
+#pragma GCC unroll 12
   for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
 #pragma GCC unroll 4
   for (int64_t step = 0; step < depth; ++step) {
-    const Vector low = hn::Load(Tag(), right[step]);
-    const Vector high = hn::Load(Tag(), right[step] + kLanes);
-#pragma GCC unroll 6
+    each_step();
+    const Vector low = load_lanes(right[step]);
+    const Vector high = load_lanes(right[step] + kLanes);
+#pragma GCC unroll 12
     for (int row = 0; row < kRows; ++row) {
       const Vector element = splat(left.at(row, step));
       sums[row][0] = hn::MulAdd(element, low, sums[row][0]);
       sums[row][1] = hn::MulAdd(element, high, sums[row][1]);
     }
   }
-#pragma GCC unroll 12
+#pragma GCC unroll 24
   for (int index = 0; index < 2 * kRows; ++index) {
     const WholeVector at{index % 2 * kLanes};
     const Vector sum = sums[index / 2][index % 2];
     at.store(out[index / 2], result == Result::accumulate ? sum + at.load(out[index / 2]) : sum);
   }
+}
+
+/// Covers `rows` with tiles as tall as the registers allow: calls `body.operator()<height>(first)`.
+template <typename Body>
+HWY_INLINE void for_each_tile_height(int64_t rows, Body body) {
+  constexpr int kTallest = kLanes == 16 ? 12 : 6;
+  int64_t row = 0;
+  const auto cover = [&]<int kRows>() HWY_ATTR {
+    // A tile of one or two rows is slow, so the taller ones leave none if they can help it.
+    for (; rows - row == kRows || rows - row >= kRows + (kRows > 3 ? 3 : 0); row += kRows) {
+      body.template operator()<kRows>(row);
+    }
+  };
+  cover.template operator()<kTallest>();
+  if constexpr (kTallest > 8) cover.template operator()<8>();
+  cover.template operator()<4>();
+  cover.template operator()<3>();
+  cover.template operator()<2>();
+  cover.template operator()<1>();
 }
 
 }  // namespace shardwright::simd::HWY_NAMESPACE

@@ -1,5 +1,5 @@
-// ATen's fused GPU kernels. What is not overridden here runs in its portable form, in the type of
-// its input.
+// ATen's fused GPU kernels, and ours for serving. What is not overridden here runs in its portable
+// form, in the type of its input.
 
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
@@ -11,6 +11,7 @@
 #include <ATen/ops/native_layer_norm.h>
 #include <ATen/ops/native_layer_norm_backward.h>
 
+#include "ops/cuda/cuda_serving.h"
 #include "ops/cuda/regular_heads.h"
 #include "ops/kernels.h"
 #include "ops/upload.h"
@@ -107,6 +108,15 @@ class CudaKernels : public Kernels {
         /*dropout_p=*/0, flash.causal(), dropout_state, dropout_state, flash.scale,
         flash.earlier_keys, flash.later_keys);
     return regular.join({for_queries, for_keys, for_values});
+  }
+
+  Tensor project(const Tensor& input, const PackedMatrix& weight) const override {
+    return cuda::project(launch_on_gpu, *this, input, weight);
+  }
+
+  Tensor attend_paged(const Tensor& qkv, const AttentionForm& form, const Tensor& cache,
+                      const PageTables& tables) const override {
+    return cuda::attend_paged(launch_on_gpu, qkv, form, cache, tables);
   }
 
   Tensor sum_of_squares(const Tensor& values) const override {

@@ -1,0 +1,128 @@
+#include "cli/serving_flags.h"
+
+#include <charconv>
+
+#include "base/log.h"
+#include "base/units.h"
+#include "serve/generation_config.h"
+
+namespace shardwright {
+namespace {
+
+int64_t parse_bytes(const std::string& text) {
+  double number = 0;
+  const char* end = text.data() + text.size();
+  std::string unit(std::from_chars(text.data(), end, number).ptr, end);
+  std::erase(unit, ' ');
+  std::ranges::transform(unit, unit.begin(), ::toupper);
+  if (unit.ends_with('B')) unit.pop_back();
+  const bool is_binary = unit.size() == 2 && unit.back() == 'I';
+  const size_t power = unit.empty() ? 0 : std::string_view("KMGT").find(unit.front()) + 1;
+  number *= std::pow(is_binary ? 1024 : 1000, power);
+  if (unit.size() == (power > 0 ? 1U : 0U) + (is_binary ? 1U : 0U) && number >= 1 &&
+      number < 1e18) {
+    return static_cast<int64_t>(number);
+  }
+  throw InputError("--memory-limit {}: give a size, such as 500MB or 96GiB", text);
+}
+
+// A pipeline's stages are what lies on different machines, if there is one.
+void apply_split(const std::vector<double>& split, Strategy& strategy) {
+  if (split.empty()) return;
+  const bool by_stage = strategy.mesh.pipeline > 1;
+  const size_t parts = by_stage ? strategy.mesh.pipeline : strategy.mesh.tensor;
+  if (parts == 1) throw InputError("--split needs --tp or --pp, whose ranks it gives shares to");
+  if (parts % split.size() != 0) {
+    throw InputError(
+        "--split has {} shares for {} {}; give one each, or one for each equal run of them",
+        split.size(), by_stage ? "--pp" : "--tp", parts);
+  }
+  std::vector<double>& shares = by_stage ? strategy.stage_shares : strategy.tensor_shares;
+  for (size_t part = 0; part < parts; ++part) shares.push_back(split[part * split.size() / parts]);
+}
+
+}  // namespace
+
+void ServingFlags::add_to(Flags& flags) {
+  add_model_flags(flags);
+  flags.add("--quantize", quantize, {"none", "int8", "int4"},
+            "Pack the weights while loading them");
+  flags.add("--kv-cache", kv_cache, {"auto", "fp32", "fp16"},
+            "auto is fp32 for unquantised weights on CPUs, and otherwise fp16");
+  flags.add("--max-context,--max-model-len", max_context, {2},
+            "The most tokens in a prompt and its reply (default: the model's, or what fits)");
+  flags.add("--memory-limit", memory_limit,
+            "The most for this machine's ranks, or each GPU's, such as 24GB");
+  flags.add("--batch-tokens,--max-num-batched-tokens", batch_tokens, {1, 1 << 16},
+            "The most tokens in a step (default: 256; 2048 on a GPU)");
+  layout.add_mesh_flags(flags);
+  flags.add("--split", split, "A,B,...", {1e-3, 1e6},
+            "Unequal shares for the stages, or with no pipeline for the tensor ranks");
+  launch.add_device_flags(flags);
+  flags.add("--kernels", kernels, {"tuned", "portable"}, "Our own kernels, or plain ATen");
+  launch.timeouts.silence = 5;
+  launch.add_machine_flags(flags);
+}
+
+ServingJob ServingFlags::make_job(const std::string& command, int64_t sequences) const {
+  ServingJob serving{.job = {.launch = launch.launch(), .tuned_kernels = kernels == "tuned"}};
+  Job& job = serving.job;
+  if (memory_limit) serving.memory_limit = parse_bytes(*memory_limit);
+  Strategy strategy = layout.strategy(job.launch.site.nodes);
+  apply_split(split, strategy);
+  job.gpus = launch.find_gpus(job.launch, strategy.mesh.ranks());
+  job.source = open_model(model.value());
+  const ModelSpec& spec = job.source.spec;
+  if (max_context > spec.context_length) {
+    throw InputError("--max-context {} is more than the {} tokens that the model was made for",
+                     *max_context, spec.context_length);
+  }
+  serving.cache = {max_context.value_or(spec.context_length), max_context.has_value(), sequences};
+  job.layout = make_layout(spec, strategy, std::min<int64_t>(serving.cache.context, 1024));
+  if (quantize != "none") serving.quantized = quantize == "int8" ? Format::int8 : Format::int4;
+  serving.has_half_cache =
+      kv_cache == "auto" ? serving.quantized || job.gpus.count > 0 : kv_cache == "fp16";
+  serving.limits = {sequences, batch_tokens.value_or(job.gpus.count > 0 ? 2048 : 256),
+                    strategy.mesh.pipeline};
+
+  const Mesh& mesh = strategy.mesh;
+  const std::string arrangement =
+      fmt::format("tp {} x pp {} x dp {}{}{}", mesh.tensor, mesh.pipeline, mesh.data,
+                  split.empty() ? "" : ", split ", fmt::join(split, ","));
+  const std::string types = fmt::format("weights in {}, cache in {}",
+                                        serving.quantized ? quantize : job.source.stored_type,
+                                        serving.has_half_cache ? "fp16" : "fp32");
+  add_facts(
+      job.launch,
+      {{"the command", command},
+       {"the model", fingerprint(job.source)},
+       {"the layout", arrangement},
+       {"the types", types},
+       {"--max-context", fmt::to_string(serving.cache.context)},
+       {"the batch", fmt::format("{} sequences, {} tokens", sequences, serving.limits.tokens)}});
+  if (!job.launch.site.speaks()) return serving;
+  log_info("model: {}, {} parameters{}; {}", spec.family, format_count(spec.parameter_count()),
+           job.source.weights ? "" : ", random weights", types);
+  log_info("layout: {}, on {}", arrangement, job.gpus.count > 0 ? job.gpus.name : "CPU");
+  return serving;
+}
+
+ServedModel ServingFlags::read_text_files(const ModelSource& source,
+                                          float usual_temperature) const {
+  ServedModel served{.name = model.value()};
+  const auto has = [&](const char* file) {
+    return std::filesystem::exists(source.folder() / file);
+  };
+  if (chat_template || has("tokenizer.json") || has("vocab.json") || has("tokenizer.model")) {
+    served.tokenizer = Tokenizer::load(source.folder());
+    served.chat_template = chat_template
+                               ? ChatTemplate::from_file(*chat_template, *served.tokenizer)
+                               : ChatTemplate::load(source.folder(), *served.tokenizer);
+  }
+  if (served.chat_template) served.tool_form = tool_form_of(*served.chat_template);
+  served.defaults =
+      read_generation_defaults(source.config_file, served.tokenizer, usual_temperature);
+  return served;
+}
+
+}  // namespace shardwright

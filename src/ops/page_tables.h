@@ -1,0 +1,32 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+
+#include "base/pages.h"
+
+namespace shardwright {
+
+/// Where a batch's sequences lie in the KV cache.
+///
+/// A layer's cache is [pages, KV heads, 2, `page_elements`], in fp32 or fp16. Keys come first, as
+/// [channel][token], and then values, as [token][channel]. Either way a vector's lanes are separate
+/// sums of attention's two products.
+struct PageTables {
+  std::span<const PagedRun> runs;
+  // The same, on the device. For each row, its position, and where in `pages` its run's begin.
+  at::Tensor positions;
+  at::Tensor starts;
+  at::Tensor pages;
+
+  PageTables() = default;
+  PageTables(std::span<const PagedRun> all, at::Device device);
+};
+
+inline int64_t padded_head_size(int64_t head_size) { return divide_up(head_size, 32) * 32; }
+inline int64_t page_elements(int64_t head_size) {
+  return padded_head_size(head_size) * kPageTokens;
+}
+
+}  // namespace shardwright

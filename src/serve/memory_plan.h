@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "serve/steps.h"
+
+namespace shardwright {
+
+/// What one rank needs, in bytes, and where from.
+struct MemoryClaim {
+  std::string pool;   ///< Equal for ranks that draw on the same memory.
+  std::string place;  ///< Its name for a user.
+  int64_t available = 0;
+  int64_t weights = 0;
+  int64_t working = 0;  ///< The process itself, and a step's activations.
+  int64_t page = 0;
+
+  auto fields() { return std::tie(pool, place, available, weights, working, page); }
+};
+
+struct CacheWish {
+  int64_t context = 0;
+  bool insists_on_context = false;  ///< If not, it shrinks to what fits.
+  int64_t sequences = 1;
+};
+
+/// As many pages as the tightest pool has room for, or as could ever be used. Throws InputError if
+/// that is too few.
+Capacity plan_capacity(const std::vector<MemoryClaim>& claims, const CacheWish& wish);
+
+/// What this process could take without swapping or being killed, which includes the page cache.
+int64_t available_memory(const std::filesystem::path& root = "/");
+
+}  // namespace shardwright

@@ -1,0 +1,137 @@
+// Every form of serving's kernels, against the dense portable ones.
+
+#include <ATen/Context.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/randn.h>
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include "ops/cuda/cuda_serving.h"
+#include "ops/gpu_on_threads.h"
+
+namespace shardwright {
+namespace {
+
+using at::Tensor;
+
+constexpr std::array kFormats = {Format::f32, Format::f16, Format::bf16, Format::int8, Format::int4};
+
+struct GpuOnThreads : Kernels {
+  Tensor project(const Tensor& input, const PackedMatrix& weight) const override {
+    return cuda::project(cuda::launch_on_threads, *widen(make_cpu_kernels()), input, weight);
+  }
+  Tensor attend_paged(const Tensor& qkv, const AttentionForm& form, const Tensor& cache,
+                      const PageTables& tables) const override {
+    return cuda::attend_paged(cuda::launch_on_threads, qkv, form, cache, tables);
+  }
+};
+
+struct Subject {
+  std::string name;
+  std::function<std::unique_ptr<Kernels>()> make;
+  int64_t instructions = 0;
+  at::DeviceType device = at::kCPU;
+};
+
+std::vector<Subject> subjects() {
+  std::vector<Subject> all = {{"Portable", [] { return std::make_unique<Kernels>(); }},
+                              {"CudaOnThreads", [] { return std::make_unique<GpuOnThreads>(); }},
+                              {"Cuda", make_cuda_kernels, 0, at::kCUDA}};
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    all.push_back({hwy::TargetName(target), make_cpu_kernels, target});
+  }
+  return all;
+}
+
+double error_of(const Tensor& actual, const Tensor& expected) {
+  return actual.cpu().sub(expected).norm().div(expected.norm()).item<double>();
+}
+
+PackedMatrix pack(Format format, const Tensor& whole, Range columns, at::Device device = at::kCPU) {
+  PackedMatrix matrix(format, whole.size(0), columns);
+  matrix.allocate(device);
+  const Tensor padded = at::constant_pad_nd(whole, {0, kBlockColumns, 0, kPanelRows});
+  matrix.pack(0, padded.slice(0, 0, matrix.panels() * kPanelRows).slice(1, matrix.stored.begin, matrix.stored.end).contiguous());
+  return matrix;
+}
+
+Tensor unpacked(const PackedMatrix& matrix) {
+  return matrix.unpack(at::arange(matrix.rows, matrix.words.options().dtype(at::kLong))).cpu();
+}
+
+class ServingForms : public testing::TestWithParam<Subject> {
+ protected:
+  void SetUp() override {
+    if (device.is_cuda()) {
+      if (count_gpus() == 0) GTEST_SKIP() << "needs a GPU";
+      use_gpu(0);
+    }
+    hwy::SetSupportedTargetsForTest(GetParam().instructions);
+    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
+    at::manual_seed(1);
+  }
+
+  const at::Device device = GetParam().device;
+  const bool is_cuda_form = GetParam().name.starts_with("Cuda");
+  const std::unique_ptr<Kernels> subject = GetParam().make();
+};
+
+TEST_P(ServingForms, PackedWeightsAreTheSameHoweverTheyAreSplit) {
+  for (const int64_t width : {320, 768, 53}) {
+    const Tensor whole = at::randn({37, width}).to(at::kBFloat16).to(at::kFloat);
+    whole[3].zero_();
+    for (const Format format : kFormats) {
+      std::vector<Tensor> parts(7);
+      for (int part = 0; part < 7; ++part) parts[part] = unpacked(pack(format, whole, even_part(width, 7, part), device));
+      const Tensor restored = unpacked(pack(format, whole, {0, width}, device));
+      EXPECT_TRUE(at::cat(parts, 1).equal(restored));
+      // Rounding to the nearest of a plain grid gives 0.0055 and 0.086.
+      EXPECT_LE(error_of(restored, whole), format == Format::int8 ? 0.006 : format == Format::int4 ? 0.085 : 1e-7);
+    }
+  }
+}
+
+TEST_P(ServingForms, PackedProduct) {
+  const std::vector<int64_t> counts = is_cuda_form ? std::vector<int64_t>{1, 6, 17} : std::vector<int64_t>{1, 2, 3, 4, 5, 13, 16, 23, 70};
+  for (const Format format : kFormats) {
+    for (const Range columns : {Range{0, 32}, Range{45, 650}}) {
+      const PackedMatrix weight = pack(format, at::randn({is_cuda_form ? 45 : 301, 650}), columns, device);
+      for (const int64_t tokens : counts) {
+        const Tensor input = at::randn({tokens, columns.size()});
+        const bool is_in_bf16 = is_cuda_form && tokens > 16;
+        EXPECT_LT(error_of(subject->project(input.to(device), weight), input.mm(unpacked(weight).t())), is_in_bf16 ? 1e-2 : 3e-6)
+            << static_cast<int>(format) << ", " << tokens << " tokens";
+      }
+    }
+  }
+}
+
+// Two sequences go in by unequal pieces, on shuffled pages of a cache that starts as NaN.
+TEST_P(ServingForms, PagedAttentionEqualsDenseAttention) {
+  const std::vector<std::vector<int32_t>> pages = {{5, 0, 7, 2, 3, 8}, {6, 1}};
+  const std::vector<std::array<Range, 2>> steps = {{{{0, 150}, {0, 1}}}, {{{150, 151}, {1, 35}}}, {{{151, 163}, {35, 36}}}};
+  for (const auto& [size, window, type] : {std::tuple{6, 20, at::kFloat}, {64, INT32_MAX, at::kHalf}, {160, 140, at::kFloat}}) {
+    const AttentionForm form{{{0, 163}, {163, 199}}, {0, 1, 1, 1, 2}, size, 0.2F, window};
+    const Tensor qkv = at::randn({199, 11 * size}).to(type).to(at::kFloat);
+    const Tensor expected = Kernels().attend(qkv, form).output;
+    const Tensor cache = at::full({9, 3, 2, page_elements(size)}, NAN, c10::dtype(type).device(device));
+    for (const auto& [first, second] : steps) {
+      const auto rows_of = [&](const Tensor& all) {
+        return at::cat({all.slice(0, first.begin, first.end), all.slice(0, 163 + second.begin, 163 + second.end)});
+      };
+      const std::vector<PagedRun> runs = {{{0, first.size()}, first.begin, pages[0]},
+                                          {Range{0, second.size()}.shifted(first.size()), second.begin, pages[1]}};
+      EXPECT_LT(error_of(subject->attend_paged(rows_of(qkv).to(device), form, cache, {runs, device}), rows_of(expected)), 3e-6)
+          << "heads of " << size;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, ServingForms, testing::ValuesIn(subjects()),
+                         [](const auto& instance) { return instance.param.name; });
+
+}  // namespace
+}  // namespace shardwright
