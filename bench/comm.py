@@ -32,12 +32,13 @@ class Contender:
 
 def contenders_over(link: str, ranks: int) -> list[Contender]:
     """Open MPI runs on its own transport and on UCX. Gloo has only TCP."""
-    ucx = {"UCX_TLS": f"self,{link}", "UCX_NET_DEVICES": "lo"}
+    ucx = {"UCX_TLS": f"self,{link}", "UCX_NET_DEVICES": "lo", "UCX_LOG_LEVEL": "error"}
     mpi = ["mpirun", "--allow-run-as-root", "--oversubscribe", f"-n={ranks}", sys.executable]
     mpi += [*PEER, "mpi"]
     own = {"pml": "ob1", "btl": f"self,{link}", "btl_tcp_if_include": "lo"}
     on_ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
     segments = {"UCX_TCP_TX_SEG_SIZE": "256K", "UCX_TCP_RX_SEG_SIZE": "256K"}  # As ours are.
+    segments["UCX_RNDV_THRESH"] = "2M" if link == "tcp" else "auto"
     torchrun = ["torchrun", "--master-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
 
     def mca(settings: dict[str, str]) -> dict[str, str]:

@@ -5,7 +5,6 @@ import collections
 import json
 import os
 import random
-import tempfile
 import time
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +13,13 @@ from pathlib import Path
 from peers.serving import Server, serving
 
 CLIENTS = 64
-SMALL = {"hidden_size": 192, "intermediate_size": 512, "num_hidden_layers": 4, "vocab_size": 4096}
+MODEL = Path(__file__).parents[1] / "examples/tiny-model/config.json"
 
 
 def ask(server: Server) -> str:
     """Returns how it went. Anything but an answer or a clear refusal raises."""
     kind = random.choice(["answered"] * 4 + ["hung up", "malformed"])
-    body = {"prompt": random.choices(range(4096), k=random.randint(1, 200)), "ignore_eos": True}
+    body = {"prompt": random.randbytes(random.randint(1, 100)).hex(" ", 2), "ignore_eos": True}
     body |= {"max_tokens": random.randint(1, 100), "stream": True}
     try:
         with server.open(
@@ -51,29 +50,25 @@ def main() -> None:
             outcomes[ask(server)] += 1
         return outcomes
 
-    with tempfile.TemporaryDirectory() as folder:
-        config = Path(folder) / "config.json"
-        reference = json.loads((Path(__file__).parent / "reference.json").read_text())
-        config.write_text(json.dumps(reference | SMALL))
-        with serving(config, "--tp=2", "--max-sequences=32", "--max-queue=30") as server:
-            with ThreadPoolExecutor(CLIENTS) as pool:
-                counts = pool.map(client, range(CLIENTS))
-                for minute in range(1, minutes + 1):
-                    time.sleep(60)
-                    print(
-                        f"minute {minute}, MB of the head and each rank:",
-                        *map(round, server.megabytes("VmRSS")),
-                        flush=True,
-                    )
-                print(dict(sum(counts, collections.Counter())))
-            time.sleep(2)
-            before = cpu_seconds(server)
-            time.sleep(30)
-            shares = (
-                f"{(now - then) / 30:.2%}"
-                for then, now in zip(before, cpu_seconds(server), strict=True)
-            )
-            print("idle, the share of a core:", *shares)
+    with serving(MODEL, "--tp=2", "--max-sequences=32", "--max-queue=30") as server:
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            counts = pool.map(client, range(CLIENTS))
+            for minute in range(1, minutes + 1):
+                time.sleep(60)
+                print(
+                    f"minute {minute}, MB of the head and each rank:",
+                    *map(round, server.megabytes("VmRSS")),
+                    flush=True,
+                )
+            print(dict(sum(counts, collections.Counter())))
+        time.sleep(2)
+        before = cpu_seconds(server)
+        time.sleep(30)
+        shares = (
+            f"{(now - then) / 30:.2%}"
+            for then, now in zip(before, cpu_seconds(server), strict=True)
+        )
+        print("idle, the share of a core:", *shares)
 
 
 if __name__ == "__main__":

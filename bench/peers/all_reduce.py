@@ -1,5 +1,6 @@
 """The peers' side of comm.py: `mpi` or `gloo`, and then BYTES:CALLS for each size."""
 
+import atexit
 import statistics
 import sys
 import time
@@ -25,6 +26,7 @@ def gloo() -> tuple[int, Callable[[int], Call]]:
     from torch import distributed
 
     distributed.init_process_group("gloo")
+    atexit.register(distributed.destroy_process_group)
     return distributed.get_rank(), lambda count: partial(distributed.all_reduce, torch.zeros(count))
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 FORMATS = {"none": "F16", "int8": "Q8_0", "int4": "Q4_0"}
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PEER_PACKAGES = ["llama-cpp-python==0.3.38", "gguf==0.19.0"]
 
 
@@ -48,8 +49,7 @@ class Server:
 
     def open(self, path: str, body: dict[str, Any] | bytes | None = None) -> Any:
         data = json.dumps(body).encode() if isinstance(body, dict) else body
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        return direct.open(self.url + path, data, timeout=600)
+        return DIRECT.open(self.url + path, data, timeout=600)
 
     def seconds_for(self, streams: int, prompt: int, new: int) -> float:
         def stream(_: int) -> None:

@@ -5,8 +5,11 @@
 #include <nlohmann/json.hpp>
 #include <openssl/crypto.h>
 
+#include <future>
+
 #include "api/monitoring.h"
 #include "api/response.h"
+#include "base/clock.h"
 #include "base/units.h"
 #include "launch/net/token.h"
 
@@ -16,6 +19,7 @@ namespace {
 using Handled = httplib::Server::HandlerResponse;
 
 constexpr double kSecondsBetweenLooks = 0.1;  // At whether the client is still there.
+constexpr double kLongestSilence = 10;        // Clients and proxies give up on a silent stream.
 constexpr const char* kJson = "application/json";
 
 ApiError as_api_error(const std::exception_ptr& thrown) {
@@ -42,8 +46,8 @@ void refuse(httplib::Response& out, const ApiError& error) {
 
 void stream_events(const httplib::Request& in, httplib::Response& out,
                    const std::shared_ptr<Response>& response) {
-  const auto provide = [response, is_gone = in.is_connection_closed](size_t,
-                                                                     httplib::DataSink& sink) {
+  const auto provide = [response, is_gone = in.is_connection_closed, written = steady_seconds()](
+                           size_t, httplib::DataSink& sink) mutable {
     std::string events;
     bool is_over = true;
     try {
@@ -53,6 +57,8 @@ void stream_events(const httplib::Request& in, httplib::Response& out,
     } catch (const std::exception&) {
       events = server_sent_event(error_body(as_api_error(std::current_exception())));
     }
+    if (events.empty() && steady_seconds() - written > kLongestSilence) events = ": working\n\n";
+    if (!events.empty()) written = steady_seconds();
     if (events.empty() ? is_gone() : !sink.write(events.data(), events.size())) return false;
     if (is_over) sink.done();
     return true;
@@ -81,6 +87,9 @@ class Routes {
  public:
   Routes(const HttpSettings& settings, const ServedModel& model, Service& service)
       : settings_(settings), model_(model), service_(service) {}
+  Routes(const Routes&) = delete;
+  Routes& operator=(const Routes&) = delete;
+  ~Routes() { readers_.shutdown(); }
 
   void add_to(httplib::Server& server) {
     add_completions(server, "/v1/chat/completions", read_chat_request);
@@ -115,7 +124,11 @@ class Routes {
         out.set_header("Connection", "close");
         throw ApiError(status, explain(in, status));
       }
-      Request request = read(parse_object(body, "the body"), model_);
+      std::packaged_task<Request()> task(
+          [&] { return read(parse_object(body, "the body"), model_); });
+      std::future<Request> reading = task.get_future();
+      readers_.enqueue([moved = std::make_shared<decltype(task)>(std::move(task))] { (*moved)(); });
+      Request request = reading.get();
       answer(in, out, std::make_shared<Response>(std::move(request), model_, service_));
     });
   }
@@ -165,6 +178,8 @@ class Routes {
   const ServedModel& model_;
   Service& service_;
   const int64_t started_ = std::time(nullptr);
+  // A thread that tokenizes keeps a cache of some megabytes, so only these few do.
+  httplib::ThreadPool readers_{4};
   std::mutex mutex_;
   std::map<int, int64_t> responses_;
 };

@@ -7,12 +7,14 @@
 #include "api/chat_prompt.h"
 #include "base/random.h"
 #include "serve/generation_config.h"
+#include "serve/service.h"
 
 namespace shardwright {
 namespace {
 
 constexpr int64_t kMostChoices = 128;
 constexpr int64_t kMostAlternatives = 20;
+constexpr int64_t kMostEchoedScores = 1 << 20;
 constexpr size_t kMostStops = 64;
 constexpr size_t kLongestStop = 1024;
 
@@ -90,7 +92,9 @@ Request read_shared_fields(RequestFields& fields, const ServedModel& model) {
   return request;
 }
 
-void add_choices(Request& request, Prompt prompt, std::vector<TokenId> tokens) {
+void add_choices(Request& request, Prompt prompt, std::vector<TokenId> tokens,
+                 const ServedModel& model) {
+  check_length(std::ssize(tokens), model.context);  // Before it is copied.
   const RandomStream seeds(prompt.sampling.seed, "choices");
   prompt.tokens = std::move(tokens);
   for (int64_t choice = 0; choice < request.choices_for_a_prompt; ++choice) {
@@ -131,14 +135,16 @@ Request read_chat_request(const Json& body, const ServedModel& model) {
   } else if (alternatives > 0) {
     fields.refuse("top_logprobs", "needs logprobs to be true");
   }
-  request.allows_several_calls = fields.flag("parallel_tool_calls").value_or(true);
+  // Llama's template would refuse a history that has two calls in one turn.
+  request.allows_several_calls =
+      fields.flag("parallel_tool_calls").value_or(true) && model.tool_form != ToolForm::llama;
   fields.allow_only("response_format", {{"type", "text"}});
   fields.allow_only("modalities", Json::array({"text"}));
   fields.allow_only("store", false);
   ChatPrompt chat = read_chat_prompt(fields, model);
   fields.refuse_others();
   request.reply = std::move(chat.reply);
-  add_choices(request, std::move(settings), std::move(chat.tokens));
+  add_choices(request, std::move(settings), std::move(chat.tokens), model);
   return request;
 }
 
@@ -146,7 +152,9 @@ Request read_completion_request(const Json& body, const ServedModel& model) {
   RequestFields fields(body);
   Request request = read_shared_fields(fields, model);
   Prompt settings = read_settings(fields, model.defaults);
-  settings.max_tokens = fields.integer("max_tokens", 0, INT32_MAX).value_or(16);
+  settings.max_tokens =
+      fields.integer("max_tokens", 0, INT32_MAX)
+          .value_or(settings.max_tokens == Prompt().max_tokens ? 16 : settings.max_tokens);
   settings.sampling.alternatives =
       static_cast<int>(fields.integer("logprobs", 0, kMostAlternatives).value_or(-1));
   request.echoes = fields.flag("echo").value_or(false);
@@ -161,7 +169,15 @@ Request read_completion_request(const Json& body, const ServedModel& model) {
     fields.refuse("prompt", fmt::format("and n make more than {} choices", kMostChoices));
   }
   for (const Json& prompt : prompts)
-    add_choices(request, settings, read_prompt(fields, prompt, model));
+    add_choices(request, settings, read_prompt(fields, prompt, model), model);
+  int64_t scores = 0;
+  for (const Prompt& prompt : request.prompts) {
+    if (prompt.is_scored) scores += std::ssize(prompt.tokens) * (1 + prompt.sampling.alternatives);
+  }
+  if (scores > kMostEchoedScores) {
+    fields.refuse("echo", fmt::format("would report more than {} logprobs; ask for fewer at once",
+                                      kMostEchoedScores));
+  }
   return request;
 }
 

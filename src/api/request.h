@@ -17,6 +17,7 @@ struct ServedModel {
   std::optional<ChatTemplate> chat_template;
   std::optional<ToolForm> tool_form;
   Prompt defaults;
+  int64_t context = 0;  ///< At most. Less may fit.
 };
 
 /// A checked request to either endpoint.

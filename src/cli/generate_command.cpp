@@ -49,6 +49,25 @@ struct GenerateFlags : ServingFlags {
       throw InputError("{} needs --chat", system ? "--system" : "--chat-template");
   }
 
+  Json opening() const {
+    Json messages = Json::array();
+    if (system) messages.push_back({{"role", "system"}, {"content", *system}});
+    if (prompt) messages.push_back({{"role", "user"}, {"content", *prompt}});
+    return messages;
+  }
+
+  // None for a chat that is yet to be typed.
+  std::optional<std::vector<TokenId>> tokens(const ServedModel& served) const {
+    if (chat && !served.chat_template) {
+      throw InputError("the model has no chat template; give one with --chat-template FILE");
+    }
+    if (chat && !prompt) return std::nullopt;
+    if (chat) return served.chat_template->encode_prompt({{"messages", opening()}});
+    if (!prompt) return std::vector<TokenId>(prompt_ids.begin(), prompt_ids.end());
+    if (!served.tokenizer) throw InputError("the model has no tokenizer; use --prompt-ids");
+    return served.tokenizer->encode(*prompt, /*add_special_tokens=*/true);
+  }
+
   Prompt settings(const Flags& flags, Prompt settings) const {
     Sampling& sampling = settings.sampling;
     if (flags.given("--max-tokens") || settings.max_tokens == Prompt().max_tokens)
@@ -81,7 +100,7 @@ struct Speaker {
     std::vector<TokenId> generated;
     const auto write = [&](const std::string& part) {
       whole += part;
-      if (!json) std::cout << part << std::flush;
+      if (!json && !(std::cout << part << std::flush)) throw Failure("cannot print the text");
     };
     Finish finish = Finish::not_yet;
     const double start = steady_seconds();
@@ -108,8 +127,7 @@ struct Speaker {
   }
 
   void chat(const GenerateFlags& given) const {
-    Json messages = Json::array();
-    if (given.system) messages.push_back({{"role", "system"}, {"content", *given.system}});
+    Json messages = given.opening();
     const auto turn = [&](const std::string& line) {
       Json next = messages;
       next.push_back({{"role", "user"}, {"content", line}});
@@ -118,7 +136,6 @@ struct Speaker {
       next.push_back({{"role", "assistant"}, {"content", reply}});
       messages = std::move(next);
     };
-    if (given.prompt) return turn(*given.prompt);
     service.wait_until_ready();
     const bool is_interactive = isatty(STDIN_FILENO) == 1;
     for (std::string line;
@@ -147,16 +164,14 @@ int generate_command(std::span<const std::string> arguments) {
   const ServingJob serving = given.make_job("generate", /*sequences=*/1);
   run_service(serving, OnLoss::stop, [&](Service& service, const auto& started) {
     const ServedModel model = given.read_text_files(serving.job.source, /*usual_temperature=*/0);
-    if (given.chat && !model.chat_template) {
-      throw InputError("the model has no chat template; give one with --chat-template FILE");
-    }
-    if (given.prompt && !model.tokenizer)
-      throw InputError("the model has no tokenizer; use --prompt-ids");
     const Speaker speaker{service, model, given.settings(flags, model.defaults), flags.json()};
-    std::vector<TokenId> tokens(given.prompt_ids.begin(), given.prompt_ids.end());
-    if (given.prompt) tokens = model.tokenizer->encode(*given.prompt, /*add_special_tokens=*/true);
+    const auto tokens = given.tokens(model);
     started();
-    given.chat ? speaker.chat(given) : void(speaker.answer(tokens, false));
+    if (tokens) {
+      speaker.answer(*tokens, given.chat);
+    } else {
+      speaker.chat(given);
+    }
   });
   return 0;
 }

@@ -109,7 +109,8 @@ ServingJob ServingFlags::make_job(const std::string& command, int64_t sequences)
 
 ServedModel ServingFlags::read_text_files(const ModelSource& source,
                                           float usual_temperature) const {
-  ServedModel served{.name = model.value()};
+  ServedModel served{.name = model.value(),
+                     .context = max_context.value_or(source.spec.context_length)};
   const auto has = [&](const char* file) {
     return std::filesystem::exists(source.folder() / file);
   };

@@ -63,18 +63,30 @@ Step await_step(Channel& head, Generation& generation) {
   }
 }
 
-void serve_as_rank(const ServingJob& serving, const RankSeat& seat, const HeadAccess& access,
-                   const LoadedFlag& loaded) {
-  const c10::InferenceMode no_autograd;
-  Stage stage(serving, seat);
-  Channel head = call_head(seat, access);
-  loaded.exchange(true);
-  head.send(to_bytes<RankMessage>(Ready{seat.roster.job, seat.rank, stage.capacity()}));
-  Lifeline& lifeline = seat.rendezvous.lifeline();
+void take_steps(Stage& stage, Channel& head) {
+  Lifeline& lifeline = stage.generation().rendezvous().lifeline();
   const Doing doing(lifeline, "serving", Doing::waiting);
   for (Step step; !(step = await_step(head, stage.generation())).tokens.empty();) {
     const Doing running(lifeline, "a step", Doing::waiting);
     if (auto outcome = stage.run(step)) head.send(to_bytes<RankMessage>(std::move(*outcome)));
+  }
+}
+
+void serve_as_rank(const ServingJob& serving, const RankSeat& seat, const HeadAccess& access,
+                   const LoadedFlag& loaded) {
+  const c10::InferenceMode no_autograd;
+  Stage stage(serving, seat);
+  stage.run({{0}, {{{0, 1}, 0, {0}}}, {Draw()}});  // Whatever a first step connects or compiles.
+  Channel head = call_head(seat, access);
+  loaded.exchange(true);
+  head.send(to_bytes<RankMessage>(Ready{seat.roster.job, seat.rank, stage.capacity()}));
+  try {
+    with_plain_errors([&] { take_steps(stage, head); });
+  } catch (const LinkFailure& failure) {
+    // If another's loss is behind it, that is what the launchers will report in the meantime.
+    std::this_thread::sleep_for(
+        std::chrono::duration<double>(serving.job.launch.timeouts.silence + 1));
+    throw DeviceFailure("{}", failure.what());
   }
   stage.generation().leave();
 }
@@ -101,9 +113,9 @@ void run_service(const ServingJob& serving, OnLoss on_loss, const Client& client
     Descriptor listener = listen_for_ranks(launch.site);
     access.port = local_end(listener.get()).port;
     head.emplace([&](const std::function<void()>& started) {
-      Service service(
-          {job.layout.mesh, serving.limits, serving.most_waiting, job.source.spec.vocabulary_size},
-          std::move(listener), access.token);
+      Service service({job.layout.mesh, serving.limits, serving.most_waiting,
+                       job.source.spec.vocabulary_size, launch.timeouts.stall},
+                      std::move(listener), access.token);
       client(service, started);
     });
   }
@@ -118,6 +130,7 @@ void run_service(const ServingJob& serving, OnLoss on_loss, const Client& client
       run_ranks(launch, be_rank);
       break;
     } catch (const Loss& loss) {
+      if (head && head->has_ended()) head->wait();
       losses_while_loading = loaded.exchange(false) ? 0 : losses_while_loading + 1;
       if (on_loss == OnLoss::stop || losses_while_loading == kMostLossesWhileLoading) throw;
       log_warning("{}. Starting again", loss.what());

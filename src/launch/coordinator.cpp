@@ -178,6 +178,9 @@ bool Coordinator::find_lost_machines() {
     losses_.push_back(control::describe_loss(roster_, index, *trouble));
     machine.lost = true;
     rival_possible_ |= machine.spares > 0;
+    // Should it wake. With a folder, it finds out there what became of the job.
+    if (in_.folder == nullptr)
+      lines_.send(machine.id, control::End{.error = {losses_.back(), control::Error::Kind::loss}});
     lines_.drop(machine.id);
   }
   return all_accounted_for;
@@ -189,8 +192,8 @@ void Coordinator::find_stall() {
   if (in_.clock.now() - last_progress_ < timeout) return;
   if (std::ranges::all_of(ranks_, [](const auto& entry) { return entry.second.waiting; })) {
     losses_.push_back(fmt::format("every rank has been waiting for {:g} s", timeout));
-    throw Failure("{}: a link between them is cut, or a GPU hangs; if they are only slow, raise {}",
-                  losses_.back(), "--stall-timeout");
+    throw Loss("{}: a link between them is cut, or a GPU hangs; if they are only slow, raise {}",
+               losses_.back(), "--stall-timeout");
   }
   for (auto& [rank, status] : ranks_) {
     if (status.waiting) continue;

@@ -1,5 +1,6 @@
 #include "serve/head_process.h"
 
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -18,6 +19,7 @@ namespace {
 [[noreturn]] void be_head(const HeadProcess::Body& body, int socket, pid_t parent) noexcept {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
+  std::signal(SIGPIPE, SIG_IGN);
   const auto report = [&](const control::Error& error) {
     std::fflush(nullptr);
     const std::string message = to_bytes(error);
@@ -48,6 +50,11 @@ HeadProcess::HeadProcess(const Body& body) {
 }
 
 HeadProcess::~HeadProcess() { end(); }
+
+bool HeadProcess::has_ended() const {
+  pollfd interest{reports_.get(), POLLIN};
+  return poll(&interest, 1, 0) > 0;
+}
 
 void HeadProcess::wait() { await_word(); }
 

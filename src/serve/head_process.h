@@ -19,6 +19,7 @@ class HeadProcess {
   HeadProcess& operator=(const HeadProcess&) = delete;
   ~HeadProcess();
 
+  bool has_ended() const;
   /// Waits for `body` to return, and throws what it threw.
   void wait();
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/overloaded.h"
 #include "base/wire.h"
 #include "launch/net/sockets.h"
@@ -16,6 +17,13 @@ constexpr double kSecondsToSayReady = 10;
 constexpr int kMostStrangers = 256;
 
 }  // namespace
+
+void check_length(int64_t tokens, int64_t context) {
+  if (tokens <= context) return;
+  throw PromptTooLong(
+      "the maximum context length is {} tokens, and the prompt and its reply need at least {}",
+      context, tokens);
+}
 
 Stream::~Stream() {
   for (const Scheduler::Pointer& sequence : sequences_) sequence->cancel();
@@ -59,11 +67,8 @@ void Service::check(const Prompt& prompt) const {
   };
   for (const TokenId token : prompt.tokens) check_token(token);
   for (const Scored& bias : prompt.bias) check_token(bias.token);
-  if (std::ssize(prompt.tokens) + std::min<int64_t>(prompt.max_tokens, 1) > capacity_.context) {
-    throw PromptTooLong(
-        "the prompt has {} tokens, but the maximum context length is {} tokens, the reply included",
-        prompt.tokens.size(), capacity_.context);
-  }
+  check_length(std::ssize(prompt.tokens) + std::min<int64_t>(prompt.max_tokens, 1),
+               capacity_.context);
 }
 
 Stream Service::submit(std::vector<Prompt> prompts) {
@@ -111,6 +116,7 @@ void Service::run(const std::stop_token& stop) {
       lines_.push_back({{std::move(*socket), token_, Channel::Side::host}, steady_seconds()});
     }
     listen_to_ranks();
+    find_stall();
     // One replica may leave the first in the queue to another, and then take the second.
     for (bool started = scheduler_.has_value(); std::exchange(started, false);) {
       for (int replica = 0; replica < settings_.mesh.data; ++replica) {
@@ -146,6 +152,7 @@ void Service::seat(Line& line, const Ready& ready) {
   if (std::ranges::count(ranks_, nullptr) > 0) return;
   capacity_ = ready.capacity;
   scheduler_.emplace(settings_.mesh.data, capacity_, settings_.limits).totals = earlier_totals_;
+  steps_started_.assign(settings_.mesh.data, {});
   trouble_.clear();
   became_ready_.notify_all();
 }
@@ -164,6 +171,17 @@ void Service::lose(std::string trouble) {
   }
 }
 
+// The launchers cannot see this while some other rank is idle.
+void Service::find_stall() {
+  for (const std::deque<double>& started : steps_started_) {
+    if (!scheduler_ || started.empty() ||
+        steady_seconds() - started.front() < settings_.longest_step)
+      continue;
+    lose("a step did not end within --stall-timeout, and the model is being started again");
+    log_warning("{}", trouble_);
+  }
+}
+
 void Service::collect_outcomes(int replica) {
   const Mesh& mesh = settings_.mesh;
   const auto last_stage =
@@ -175,6 +193,7 @@ void Service::collect_outcomes(int replica) {
       std::ranges::move(line->outcomes.front(), std::back_inserter(whole));
       line->outcomes.pop_front();
     }
+    steps_started_[replica].pop_front();
     scheduler_->finish_step(replica, std::move(whole));
   }
 }
@@ -182,6 +201,7 @@ void Service::collect_outcomes(int replica) {
 bool Service::start_step(int replica) {
   std::optional<Step> step = scheduler_->next_step(replica);
   if (!step) return false;
+  steps_started_[replica].push_back(steady_seconds());
   const Mesh& mesh = settings_.mesh;
   std::vector<Draw> draws = std::exchange(step->draws, {});
   for (int stage = 0; stage < mesh.pipeline; ++stage) {

@@ -21,6 +21,9 @@ struct PromptTooLong : InputError {
   using InputError::InputError;
 };
 
+/// Throws PromptTooLong.
+void check_length(int64_t tokens, int64_t context);
+
 /// The events of one request's prompts. Destroying it cancels them.
 class Stream {
  public:
@@ -53,6 +56,7 @@ class Service {
     BatchLimits limits;
     int64_t most_waiting = 256;
     int64_t vocabulary_size = 0;
+    double longest_step = 0;  ///< In seconds. After that, the ranks are given up.
   };
 
   /// Ranks call `listener`, and prove that they hold `token`.
@@ -87,6 +91,7 @@ class Service {
   void listen_to_ranks();
   void seat(Line& line, const Ready& ready);
   void lose(std::string trouble);
+  void find_stall();
   void collect_outcomes(int replica);
   bool start_step(int replica);
   void check(const Prompt& prompt) const;
@@ -101,6 +106,7 @@ class Service {
   std::condition_variable became_ready_;
   std::list<Line> lines_;
   std::vector<Line*> ranks_;
+  std::vector<std::deque<double>> steps_started_;  // For each replica, of those in flight.
   std::string job_;
   Capacity capacity_;
   std::optional<Scheduler> scheduler_;  // While every rank is ready.

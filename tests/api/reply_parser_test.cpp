@@ -13,7 +13,8 @@ std::string parse(std::optional<ToolForm> form, std::string_view text, size_t pi
   std::string content;
   std::string calls;
   for (size_t at = 0; at < text.size() + piece; at += piece) {
-    const ReplyPart part = parser.add(text.substr(std::min(at, text.size()), piece), at >= text.size());
+    const ReplyPart part =
+        parser.add(text.substr(std::min(at, text.size()), piece), at >= text.size());
     reasoning += part.reasoning;
     content += part.content;
     for (const ToolCall& call : part.calls) calls += call.name + call.arguments;
@@ -47,13 +48,14 @@ TEST(ReplyParser, ReadsEachForm) {
 }
 
 TEST(ReplyParser, LeavesWhatIsNoCallAsItWas) {
-  for (const auto& [form, text] : {std::pair{qwen, "a\n<tool_call>{\"name\": \"f\", oops}</tool_call>"},
-                                   {qwen, R"(<tool_call>{"name": "f", "argum)"},
-                                   {qwen, "1 < 2 <tool \n"},
-                                   {llama, R"({"name": "Ada", "born": 1815} is JSON)"},
-                                   {llama, "<|python_tag|>print([1])"},
-                                   {mistral, "[TOOL_CALLS]f[ARGS]{oops}"},
-                                   {mistral, "[TOOL_CALLS][]"}}) {
+  for (const auto& [form, text] :
+       {std::pair{qwen, "a\n<tool_call>{\"name\": \"f\", oops}</tool_call>"},
+        {qwen, R"(<tool_call>{"name": "f", "argum)"},
+        {qwen, "1 < 2 <tool \n"},
+        {llama, R"({"name": "Ada", "born": 1815} is JSON)"},
+        {llama, "<|python_tag|>print([1])"},
+        {mistral, "[TOOL_CALLS]f[ARGS]{oops}"},
+        {mistral, "[TOOL_CALLS][]"}}) {
     expect_parts(form, text, fmt::format("|{}|", text));
   }
   expect_parts({}, "<tool_call>{}", "|<tool_call>{}|");

@@ -12,7 +12,8 @@
 
 #include "gpu/gpu.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming, bugprone-suspicious-include)
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming,
+// bugprone-suspicious-include)
 namespace shardwright::cuda {
 
 struct Index {
@@ -39,7 +40,8 @@ inline unsigned short to_half(float value) { return c10::Half(value).x; }
 #pragma GCC diagnostic ignored "-Wunknown-pragmas"
 #include "ops/cuda/serving.cu"
 #pragma GCC diagnostic pop
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, bugprone-suspicious-include)
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming,
+// bugprone-suspicious-include)
 
 namespace shardwright::cuda {
 
@@ -47,12 +49,11 @@ inline void launch_on_threads(const KernelCall& call) {
   const auto with = [&]<typename Argument>(void (*kernel)(Argument)) -> std::function<void()> {
     return [&call, kernel] { kernel(*static_cast<Argument*>(call.argument)); };
   };
-  const std::function<void()> kernel =
-      std::map<std::string, std::function<void()>>{{"multiply_packed", with(multiply_packed)},
-                                                   {"unpack_panels", with(unpack_panels)},
-                                                   {"store_in_pages", with(store_in_pages)},
-                                                   {"attend_pages", with(attend_pages)}}
-          .at(call.name);
+  const std::function<void()> kernel = std::map<std::string, std::function<void()>>{
+      {"multiply_packed", with(multiply_packed)},
+      {"unpack_panels", with(unpack_panels)},
+      {"store_in_pages", with(store_in_pages)},
+      {"attend_pages", with(attend_pages)}}.at(call.name);
   std::barrier<> barrier(call.threads);
   std::vector<std::jthread> threads(call.threads);
   for (int thread = 0; thread < call.threads; ++thread) {

@@ -17,7 +17,8 @@ namespace {
 
 using at::Tensor;
 
-constexpr std::array kFormats = {Format::f32, Format::f16, Format::bf16, Format::int8, Format::int4};
+constexpr std::array kFormats = {Format::f32, Format::f16, Format::bf16, Format::int8,
+                                 Format::int4};
 
 struct GpuOnThreads : Kernels {
   Tensor project(const Tensor& input, const PackedMatrix& weight) const override {
@@ -54,7 +55,9 @@ PackedMatrix pack(Format format, const Tensor& whole, Range columns, at::Device 
   PackedMatrix matrix(format, whole.size(0), columns);
   matrix.allocate(device);
   const Tensor padded = at::constant_pad_nd(whole, {0, kBlockColumns, 0, kPanelRows});
-  matrix.pack(0, padded.slice(0, 0, matrix.panels() * kPanelRows).slice(1, matrix.stored.begin, matrix.stored.end).contiguous());
+  matrix.pack(0, padded.slice(0, 0, matrix.panels() * kPanelRows)
+                     .slice(1, matrix.stored.begin, matrix.stored.end)
+                     .contiguous());
   return matrix;
 }
 
@@ -85,24 +88,32 @@ TEST_P(ServingForms, PackedWeightsAreTheSameHoweverTheyAreSplit) {
     whole[3].zero_();
     for (const Format format : kFormats) {
       std::vector<Tensor> parts(7);
-      for (int part = 0; part < 7; ++part) parts[part] = unpacked(pack(format, whole, even_part(width, 7, part), device));
+      for (int part = 0; part < 7; ++part)
+        parts[part] = unpacked(pack(format, whole, even_part(width, 7, part), device));
       const Tensor restored = unpacked(pack(format, whole, {0, width}, device));
       EXPECT_TRUE(at::cat(parts, 1).equal(restored));
       // Rounding to the nearest of a plain grid gives 0.0055 and 0.086.
-      EXPECT_LE(error_of(restored, whole), format == Format::int8 ? 0.006 : format == Format::int4 ? 0.085 : 1e-7);
+      EXPECT_LE(error_of(restored, whole), format == Format::int8   ? 0.006
+                                           : format == Format::int4 ? 0.085
+                                                                    : 1e-7);
     }
   }
 }
 
 TEST_P(ServingForms, PackedProduct) {
-  const std::vector<int64_t> counts = is_cuda_form ? std::vector<int64_t>{1, 6, 17} : std::vector<int64_t>{1, 2, 3, 4, 5, 13, 16, 23, 70};
+  const std::vector<int64_t> counts = is_cuda_form
+                                          ? std::vector<int64_t>{1, 6, 17}
+                                          : std::vector<int64_t>{1, 2, 3, 4, 5, 13, 16, 23, 70};
   for (const Format format : kFormats) {
     for (const Range columns : {Range{0, 32}, Range{45, 650}}) {
-      const PackedMatrix weight = pack(format, at::randn({is_cuda_form ? 45 : 301, 650}), columns, device);
+      const PackedMatrix weight =
+          pack(format, at::randn({is_cuda_form ? 45 : 301, 650}), columns, device);
       for (const int64_t tokens : counts) {
         const Tensor input = at::randn({tokens, columns.size()});
         const bool is_in_bf16 = is_cuda_form && tokens > 16;
-        EXPECT_LT(error_of(subject->project(input.to(device), weight), input.mm(unpacked(weight).t())), is_in_bf16 ? 1e-2 : 3e-6)
+        EXPECT_LT(
+            error_of(subject->project(input.to(device), weight), input.mm(unpacked(weight).t())),
+            is_in_bf16 ? 1e-2 : 3e-6)
             << static_cast<int>(format) << ", " << tokens << " tokens";
       }
     }
@@ -112,19 +123,27 @@ TEST_P(ServingForms, PackedProduct) {
 // Two sequences go in by unequal pieces, on shuffled pages of a cache that starts as NaN.
 TEST_P(ServingForms, PagedAttentionEqualsDenseAttention) {
   const std::vector<std::vector<int32_t>> pages = {{5, 0, 7, 2, 3, 8}, {6, 1}};
-  const std::vector<std::array<Range, 2>> steps = {{{{0, 150}, {0, 1}}}, {{{150, 151}, {1, 35}}}, {{{151, 163}, {35, 36}}}};
-  for (const auto& [size, window, type] : {std::tuple{6, 20, at::kFloat}, {64, INT32_MAX, at::kHalf}, {160, 140, at::kFloat}}) {
+  const std::vector<std::array<Range, 2>> steps = {
+      {{{0, 150}, {0, 1}}}, {{{150, 151}, {1, 35}}}, {{{151, 163}, {35, 36}}}};
+  for (const auto& [size, window, type] :
+       {std::tuple{6, 20, at::kFloat}, {64, INT32_MAX, at::kHalf}, {160, 140, at::kFloat}}) {
     const AttentionForm form{{{0, 163}, {163, 199}}, {0, 1, 1, 1, 2}, size, 0.2F, window};
     const Tensor qkv = at::randn({199, 11 * size}).to(type).to(at::kFloat);
     const Tensor expected = Kernels().attend(qkv, form).output;
-    const Tensor cache = at::full({9, 3, 2, page_elements(size)}, NAN, c10::dtype(type).device(device));
+    const Tensor cache =
+        at::full({9, 3, 2, page_elements(size)}, NAN, c10::dtype(type).device(device));
     for (const auto& [first, second] : steps) {
       const auto rows_of = [&](const Tensor& all) {
-        return at::cat({all.slice(0, first.begin, first.end), all.slice(0, 163 + second.begin, 163 + second.end)});
+        return at::cat({all.slice(0, first.begin, first.end),
+                        all.slice(0, 163 + second.begin, 163 + second.end)});
       };
-      const std::vector<PagedRun> runs = {{{0, first.size()}, first.begin, pages[0]},
-                                          {Range{0, second.size()}.shifted(first.size()), second.begin, pages[1]}};
-      EXPECT_LT(error_of(subject->attend_paged(rows_of(qkv).to(device), form, cache, {runs, device}), rows_of(expected)), 3e-6)
+      const std::vector<PagedRun> runs = {
+          {{0, first.size()}, first.begin, pages[0]},
+          {Range{0, second.size()}.shifted(first.size()), second.begin, pages[1]}};
+      EXPECT_LT(
+          error_of(subject->attend_paged(rows_of(qkv).to(device), form, cache, {runs, device}),
+                   rows_of(expected)),
+          3e-6)
           << "heads of " << size;
     }
   }

@@ -201,6 +201,17 @@ def test_a_lost_rank_fails_requests_and_service_returns(tmp_path):
         wait_for(lambda: not any(map(is_running, children)))
 
 
+def test_a_step_that_never_ends_is_given_up_though_another_replica_is_idle(tmp_path):
+    folder = saved(tmp_path, "llama", max_position_embeddings=10**6)
+    with serving(
+        model=folder, dp=2, threads=1, timeout=2, stall_timeout=3, batch_tokens=65536
+    ) as server:
+        with pytest.raises(openai.InternalServerError, match="stall-timeout"):
+            server.tokens([1] * 400_000, 1)
+        server.wait_for_health(200)
+        assert len(server.tokens([1], 3)) == 3
+
+
 def test_health_is_red_while_a_machine_is_away(tmp_path, cluster):
     flags = {"model": saved(tmp_path, "llama", max_position_embeddings=10**6), "pp": 2}
     flags |= {"threads": 1, "timeout": 3}
@@ -220,9 +231,12 @@ def test_health_is_red_while_a_machine_is_away(tmp_path, cluster):
         server = Server(first)
         for lose, bring_back in (
             (second.kill, start_second),
+            (lambda: second.signal_all(signal.SIGSTOP), lambda: second.signal_all(signal.SIGCONT)),
             (
                 lambda: cluster.cut_off(1),
-                lambda: second.wait_to_say("Starting again") or cluster.reconnect(1),
+                lambda: (
+                    second.wait_to_say("no spare to take over. Starting") or cluster.reconnect(1)
+                ),
             ),
         ):
             assert_loss_fails_requests_until(

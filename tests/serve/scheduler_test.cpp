@@ -49,7 +49,8 @@ struct Bench {
       : capacity(room), limits(batch), scheduler(count, room, batch), replicas(count) {}
 
   Scheduler::Pointer add(Prompt prompt) {
-    auto sequence = std::make_shared<Sequence>(std::move(prompt), capacity.context, [](const Event&) {});
+    auto sequence =
+        std::make_shared<Sequence>(std::move(prompt), capacity.context, [](const Event&) {});
     scheduler.add(sequence);
     return sequence;
   }
@@ -87,15 +88,18 @@ TEST(Scheduler, GivesEverySequenceItsOwnTokensUnderPressure) {
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
   Scheduler::Totals totals;
   for (int trial = 0; trial < 60; ++trial) {
-    Bench bench(1 + below(3), {5 + below(8), below(6), 160}, {1 + below(6), 1 + below(90), 1 + below(3)});
+    Bench bench(1 + below(3), {5 + below(8), below(6), 160},
+                {1 + below(6), 1 + below(90), 1 + below(3)});
     std::vector<std::pair<Scheduler::Pointer, Tokens>> kept;
     for (int count = 0; count < 20; ++count) {
       Tokens tokens(below(110), below(2));
       tokens.push_back(below(3));
       const int wanted = below(70);
-      const auto sequence = bench.add({.tokens = tokens, .max_tokens = wanted, .is_scored = below(5) == 0});
+      const auto sequence =
+          bench.add({.tokens = tokens, .max_tokens = wanted, .is_scored = below(5) == 0});
       for (int steps = below(10); steps > 0; --steps) bench.advance();
-      for (int more = 0; more < wanted && tokens.size() < 160; ++more) tokens.push_back(next_after(tokens));
+      for (int more = 0; more < wanted && tokens.size() < 160; ++more)
+        tokens.push_back(next_after(tokens));
       below(4) == 0 ? sequence->cancel() : void(kept.emplace_back(sequence, tokens));
     }
     bench.drain();
@@ -144,7 +148,8 @@ TEST(MemoryPlan, CountsAPoolOnceForAllItsRanks) {
   EXPECT_EQ(plan_capacity({rank, rank}, {10000}).pages, 15);
   EXPECT_EQ(plan_capacity({rank, elsewhere}, {10000}).context, 65 * kPageTokens);
   EXPECT_EQ(plan_capacity({rank}, {.context = 64, .sequences = 3}).pages, 6);
-  EXPECT_THAT([&] { plan_capacity({rank}, {10000, true}); }, refused_with("node 0", "--max-context"));
+  EXPECT_THAT([&] { plan_capacity({rank}, {10000, true}); },
+              refused_with("node 0", "--max-context"));
   EXPECT_THAT([&] { plan_capacity({rank, rank, rank}, {64}); }, refused_with("--quantize"));
 }
 

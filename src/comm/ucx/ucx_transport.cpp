@@ -22,6 +22,10 @@ void choose_transports(const Network& network) {
   devices.push_back(network.interface);
   default_variable("UCX_TLS", fmt::to_string(fmt::join(transports, ",")));
   default_variable("UCX_NET_DEVICES", fmt::to_string(fmt::join(devices, ",")));
+  // Over TCP nothing is gained by asking before sending, and a third of the bandwidth is lost.
+  const bool only_tcp = first_variable({"UCX_TLS"}) == "self,tcp";
+  const bool some_tcp = network.spans_hosts && network.rdma_ports.empty();
+  default_variable("UCX_RNDV_THRESH", only_tcp ? "2M" : some_tcp ? "intra:auto,inter:2M" : "auto");
 }
 
 // A user's own values win.
@@ -36,6 +40,9 @@ void set_default_settings() {
            // Only host memory comes here, so UCX need not watch what CUDA allocates.
            {"UCX_MEMTYPE_CACHE", "n"},
            {"UCC_CL_BASIC_TLS", "ucp"},
+           // A large sum goes in pieces that stay in the cache, and need no fresh memory.
+           {"UCC_TL_UCP_ALLREDUCE_SRA_KN_PIPELINE",
+            "thresh=4M:fragsize=1M:nfrags=2:pdepth=2:ordered"},
        }) {
     default_variable(name, value);
   }

@@ -6,6 +6,7 @@
 #define SHARDWRIGHT_OPS_CPU_LANES_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
@@ -76,22 +77,30 @@ HWY_INLINE Vector exp_or_zero(Vector power) {
 
 inline constexpr int64_t kTileColumns = 2 * kLanes;
 
-struct DoNothing {
-  void operator()() const {}
+/// Memory to ask for during a product, a little at each step.
+struct Fetch {
+  const void* start;
+  int64_t bytes_a_step;
+  HWY_INLINE void operator()(int64_t step) const {
+    hwy::Prefetch(static_cast<const char*>(start) + step * bytes_a_step);
+  }
+};
+
+struct NoFetch {
+  HWY_INLINE void operator()(int64_t /*step*/) const {}
 };
 
 /// The heart of every matrix product: a tile of `out`, held in registers, from `left` [kRows,
 /// depth] times `right` [depth, kTileColumns]. Six rows use twelve of AVX2's sixteen registers.
-/// `each_step` is a place to fetch what comes next.
-template <int kRows, typename Right = Rows, typename EachStep = DoNothing>
+template <int kRows, typename Right = Rows, typename Ahead = NoFetch>
 HWY_INLINE void multiply_tile(Rows out, Result result, Elements left, Right right, int64_t depth,
-                              EachStep each_step = {}) {
+                              Ahead fetch = {}) {
   Vector sums[kRows][2];
 #pragma GCC unroll 12
   for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
 #pragma GCC unroll 4
   for (int64_t step = 0; step < depth; ++step) {
-    each_step();
+    fetch(step);
     const Vector low = load_lanes(right[step]);
     const Vector high = load_lanes(right[step] + kLanes);
 #pragma GCC unroll 12
@@ -115,8 +124,9 @@ HWY_INLINE void for_each_tile_height(int64_t rows, Body body) {
   constexpr int kTallest = kLanes == 16 ? 12 : 6;
   int64_t row = 0;
   const auto cover = [&]<int kRows>() HWY_ATTR {
-    // A tile of one or two rows is slow, so the taller ones leave none if they can help it.
-    for (; rows - row == kRows || rows - row >= kRows + (kRows > 3 ? 3 : 0); row += kRows) {
+    // A short tile is slow, so a tall one is not taken if it would leave one.
+    constexpr int kLeast = kRows == kTallest ? kRows * 2 / 3 : (kRows > 3 ? 3 : 0);
+    for (; rows - row == kRows || rows - row >= kRows + kLeast; row += kRows) {
       body.template operator()<kRows>(row);
     }
   };

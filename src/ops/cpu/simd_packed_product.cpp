@@ -11,7 +11,6 @@
 // clang-format off
 #define HWY_TARGET_INCLUDE "ops/cpu/simd_packed_product.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/cache_control.h>
 #include "ops/cpu/lanes-inl.h"
 // clang-format on
 
@@ -206,19 +205,13 @@ void unpack_slab(const Panels& panels, int64_t panel, Range blocks, float* HWY_R
   }
 }
 
-// Meanwhile it fetches the words from `ahead` on, a line at each step, as far as `end`.
 HWY_NOINLINE void multiply_slab(float* sums, Result result, const float* inputs, int64_t tokens,
-                                float* slab, int64_t depth, const uint32_t* ahead,
-                                const uint32_t* end) {
-  const auto fetch = [&]() HWY_ATTR {
-    hwy::Prefetch(ahead);
-    ahead = std::min(ahead + kWordsInALine, end);
-  };
+                                float* slab, int64_t depth, Fetch next_slab) {
   for_each_tile_height(tokens, [&]<int kRows>(int64_t token) HWY_ATTR {
     for (int64_t column = 0; column < kPanelRows; column += kTileColumns) {
       multiply_tile<kRows>({sums + token * kPanelRows + column, kPanelRows}, result,
                            {inputs + token * kSlabDepth, kSlabDepth, 1},
-                           Rows{slab + column, kPanelRows}, depth, fetch);
+                           Rows{slab + column, kPanelRows}, depth, next_slab);
     }
   });
 }
@@ -241,8 +234,9 @@ void multiply_many(const PackedProduct& product, Range panels) {
         multiply_slab(&sums[(panel - first) * panel_sums],
                       block == 0 ? Result::overwrite : Result::accumulate,
                       inputs_at(product, block, 0), product.tokens, slab,
-                      blocks.size() * kBlockColumns, words_of<kFormat>(weights, panel, blocks.end),
-                      words_of<kFormat>(weights, panel, blocks.end + kSlabBlocks));
+                      blocks.size() * kBlockColumns,
+                      {words_of<kFormat>(weights, panel, blocks.end),
+                       kPanelRows * Bits<kFormat>::kWidth / 8});
       }
     }
     for (int64_t panel = group.begin; panel < group.end; ++panel) {

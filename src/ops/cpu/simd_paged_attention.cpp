@@ -11,7 +11,6 @@
 // clang-format off
 #define HWY_TARGET_INCLUDE "ops/cpu/simd_paged_attention.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/cache_control.h>
 #include "ops/cpu/lanes-inl.h"
 // clang-format on
 
@@ -60,15 +59,10 @@ template <typename Element>
 HWY_NOINLINE void multiply(Rows out, Result result, Rows left, Strided<Element> right, int64_t rows,
                            int64_t width, int64_t depth, const Element* ahead) {
   for_each_tile_height(rows, [&]<int kRows>(int64_t row) HWY_ATTR {
-    const Element* next = ahead;
-    const auto fetch = [&]() HWY_ATTR {
-      hwy::Prefetch(next);
-      if (kTileColumns * sizeof(Element) > 64) hwy::Prefetch(next + kLanes);
-      next += kTileColumns;
-    };
     for (int64_t column = 0; column < width; column += kTileColumns) {
       multiply_tile<kRows>({out[row] + column, out.stride}, result, {left[row], left.stride, 1},
-                           Strided<Element>{right.data + column, right.stride}, depth, fetch);
+                           Strided<Element>{right.data + column, right.stride}, depth,
+                           Fetch{ahead + column * depth, kTileColumns * sizeof(Element)});
     }
   });
 }
