@@ -64,10 +64,8 @@ def compare(folder: Path, quantize: str, rounds: int) -> None:
         WORKLOADS, medians(ours), *map(medians, theirs.values()), strict=True
     ):
         title = f"{FORMATS[quantize]} {load.name}"
-        print(
-            f"  {title:18}{mine:8.1f} tokens/s, llama.cpp{max(others):8.1f}{mine / max(others):7.2f}",
-            flush=True,
-        )
+        peer = max(others)
+        print(f"  {title:18}{mine:8.1f} tokens/s, llama.cpp{peer:8.1f}{mine / peer:7.2f}")
 
 
 def split(folder: Path, quantize: str, rounds: int) -> None:
@@ -93,10 +91,7 @@ def split(folder: Path, quantize: str, rounds: int) -> None:
         for name, server, rate in zip(layouts, servers, rates, strict=True):
             peak = max(server.megabytes("VmHWM")[1:])
             title = f"{FORMATS[quantize]} {name}"
-            print(
-                f"  {title:18}{rate:8.1f} tokens/s{rate / rates[0]:7.2f}, a rank's peak {peak:.0f} MB",
-                flush=True,
-            )
+            print(f"  {title:18}{rate:8.1f} tokens/s{rate / rates[0]:7.2f}, peak {peak:.0f} MB")
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 # The targets `torch` and `fmt::fmt` from a CUDA LibTorch: the torch folder of PyTorch's wheel.
 #
-# PyTorch's own package file wants nvcc, and a GPU to ask for its architecture. We compile no CUDA,
-# so headers are enough, and the cards served are those that the LibTorch was built for.
+# PyTorch's own package file wants nvcc, and a GPU to ask for its architecture. The build compiles no
+# CUDA, so headers are enough, and the cards served are those that the LibTorch was built for.
 
 set(SHARDWRIGHT_TORCH "" CACHE PATH "The folder that holds LibTorch's include/ and lib/")
 if(NOT EXISTS ${SHARDWRIGHT_TORCH}/lib/libtorch_cuda.so)
@@ -21,12 +21,15 @@ cmake_path(GET nvcc PARENT_PATH toolkit_bin)
 set(cuda_roots ${nvidia_wheels} $ENV{CUDA_HOME} ${toolkit_bin}/.. /usr/local/cuda)
 
 add_library(torch INTERFACE IMPORTED)
-foreach(header cuda_runtime_api.h crt/host_defines.h nv/target cublas_v2.h cusparse.h cusolverDn.h nccl.h)
+foreach(header cuda_runtime_api.h crt/host_defines.h nv/target cublas_v2.h cusparse.h cusolverDn.h nccl.h
+        nvrtc.h)
   string(MAKE_C_IDENTIFIER ${header} name)
   find_path(${name}_DIR ${header} HINTS ${cuda_roots} PATH_SUFFIXES include include/cccl REQUIRED)
   target_include_directories(torch INTERFACE ${${name}_DIR})
 endforeach()
 find_library(cudart_LIBRARY NAMES libcudart.so.13 libcudart.so.12 cudart NAMES_PER_DIR
+             HINTS ${cuda_roots} PATH_SUFFIXES lib lib64 REQUIRED)
+find_library(nvrtc_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12 nvrtc NAMES_PER_DIR
              HINTS ${cuda_roots} PATH_SUFFIXES lib lib64 REQUIRED)
 
 target_include_directories(torch INTERFACE ${SHARDWRIGHT_TORCH}/include
@@ -36,7 +39,7 @@ target_compile_definitions(torch INTERFACE USE_DISTRIBUTED USE_C10D_NCCL)
 target_link_libraries(torch INTERFACE
   -Wl,--push-state,--no-as-needed ${SHARDWRIGHT_TORCH}/lib/libtorch_cuda.so -Wl,--pop-state
   ${SHARDWRIGHT_TORCH}/lib/libtorch_cpu.so ${SHARDWRIGHT_TORCH}/lib/libc10_cuda.so
-  ${SHARDWRIGHT_TORCH}/lib/libc10.so ${cudart_LIBRARY})
+  ${SHARDWRIGHT_TORCH}/lib/libc10.so ${cudart_LIBRARY} ${nvrtc_LIBRARY})
 # Its own dependencies lie in other wheels, which it finds when it loads.
 target_link_options(torch INTERFACE -Wl,--allow-shlib-undefined)
 

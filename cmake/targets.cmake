@@ -1,36 +1,20 @@
-# Most of a small file's compile time would go on these, so each set is compiled once.
-set(usual_headers <algorithm> <array> <chrono> <filesystem> <functional> <map> <memory> <mutex>
-                  <optional> <set> <span> <string> <thread> <variant> <vector> <fmt/ranges.h>)
-function(shardwright_headers name)
-  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "HEADERS;LIBRARIES")
-  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "")
-  add_library(${name} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
-  target_link_libraries(${name} PRIVATE ${given_LIBRARIES})
-  target_precompile_headers(${name} PRIVATE ${usual_headers} ${given_HEADERS})
-endfunction()
-
 # shardwright_folder(NAME LIBRARY...): the sources under src/NAME as the library shardwright::NAME.
-# They are compiled with the set that `headers` names.
 function(shardwright_folder name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
   add_library(shardwright_${name} STATIC ${sources})
   add_library(shardwright::${name} ALIAS shardwright_${name})
   target_include_directories(shardwright_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(shardwright_${name} PUBLIC ${ARGN})
-  target_precompile_headers(shardwright_${name} REUSE_FROM ${headers})
-  set_property(TARGET shardwright_${name} PROPERTY HEADERS_FROM ${headers})
 endfunction()
 
 # shardwright_tests(NAME LIBRARY...): tests/NAME/*_test.cpp as one GoogleTest program, NAME_tests.
 # Each tests/NAME/*_driver.cpp is a program of its own, which a test in tests/reference calls.
 function(shardwright_tests name)
   set(folder ${PROJECT_SOURCE_DIR}/tests/${name})
-  get_property(headers TARGET shardwright_${name} PROPERTY HEADERS_FROM)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(sources)
     add_executable(${name}_tests ${sources})
     target_link_libraries(${name}_tests PRIVATE shardwright::${name} test_support ${ARGN})
-    target_precompile_headers(${name}_tests REUSE_FROM ${headers})
     gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                          PROPERTIES TIMEOUT 600)
   endif()

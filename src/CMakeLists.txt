@@ -1,6 +1,4 @@
 # A folder includes only the folders above it. The first group never includes LibTorch.
-shardwright_headers(plain_headers LIBRARIES fmt::fmt Threads::Threads)
-set(headers plain_headers)
 shardwright_folder(base fmt::fmt Threads::Threads)
 shardwright_folder(files shardwright::base nlohmann_json::nlohmann_json curl crypto xxhash)
 shardwright_folder(text shardwright::files pcre2 utf8proc)
@@ -24,9 +22,7 @@ else()
 endif()
 target_link_libraries(shardwright_gpu PUBLIC shardwright::base torch)
 
-shardwright_headers(torch_headers HEADERS <ATen/core/Tensor.h> LIBRARIES fmt::fmt torch OpenMP::OpenMP_CXX)
-set(headers torch_headers)
-shardwright_folder(comm shardwright::launch torch OpenMP::OpenMP_CXX ucc ucx)
+shardwright_folder(comm shardwright::launch torch ucc ucx)
 shardwright_folder(ops shardwright_gpu hwy OpenMP::OpenMP_CXX)
 shardwright_folder(layers shardwright::ops shardwright::comm shardwright::layout shardwright::data)
 shardwright_folder(runtime shardwright::layers)
@@ -40,6 +36,10 @@ target_compile_definitions(shardwright_ops PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_ALL_SVE|HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 # Only the fused multiply-adds that the source asks for, so equal inputs always round alike.
 target_compile_options(shardwright_ops PRIVATE -ffp-contract=off)
+
+# Highway includes each of these again for every instruction set.
+file(GLOB simd_sources ops/cpu/simd_*.cpp)
+set_property(SOURCE ${simd_sources} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 # NVRTC compiles these, joined, as a rank starts.
 foreach(file ops/packed_layout.h ops/cuda/serving_arguments.h ops/cuda/serving.cu)
@@ -56,6 +56,4 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(shardwright ${cli_sources})
 target_link_libraries(shardwright PRIVATE shardwright::train shardwright::probe shardwright::infer
                       shardwright::api CLI11::CLI11)
-target_precompile_headers(shardwright REUSE_FROM torch_headers)
-set_property(SOURCE cli/launch_flags.cpp PROPERTY COMPILE_DEFINITIONS
-             SHARDWRIGHT_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(shardwright PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/json_scan.h"
 #include "base/error.h"
 #include "serve/text_stream.h"
 
@@ -25,20 +26,12 @@ constexpr size_t kNowhere = std::string_view::npos;
 // The length of the object or array that `text` starts with, once it has ended.
 std::optional<size_t> length_of_json(std::string_view text) {
   int depth = 0;
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char byte = text[at];
-    if (in_string) {
-      at += byte == '\\' ? 1 : 0;
-      in_string = byte != '"';
-      continue;
-    }
-    in_string = byte == '"';
+  const auto end = find_outside_strings(text, [&](char byte) {
     if (byte == '{' || byte == '[') ++depth;
     if (byte == '}' || byte == ']') --depth;
-    if (depth <= 0 || depth > kDeepestCall) return at + 1;
-  }
-  return std::nullopt;
+    return depth <= 0 || depth > kDeepestCall;
+  });
+  return end ? std::optional(*end + 1) : std::nullopt;
 }
 
 // None unless all are well formed.

@@ -16,7 +16,7 @@ constexpr int64_t kMostChoices = 128;
 constexpr int64_t kMostAlternatives = 20;
 constexpr int64_t kMostEchoedScores = 1 << 20;
 constexpr size_t kMostStops = 64;
-constexpr size_t kLongestStop = 1024;
+constexpr int64_t kLongestStop = 1024;
 
 std::vector<Scored> read_bias(RequestFields& fields) {
   const Json& bias = fields.take("logit_bias");
@@ -59,7 +59,8 @@ std::vector<std::string> read_stops(RequestFields& fields) {
   Json stops = fields.take("stop");
   if (!stops.is_array()) stops = stops.is_null() ? Json::array() : Json::array({stops});
   const auto is_stop = [](const Json& stop) {
-    return stop.is_string() && stop != "" && stop.get<std::string>().size() <= kLongestStop;
+    return stop.is_string() &&
+           Range{1, kLongestStop + 1}.contains(std::ssize(stop.get<std::string>()));
   };
   if (stops.size() <= kMostStops && std::ranges::all_of(stops, is_stop)) return stops;
   fields.refuse("stop", fmt::format("must be a string of 1 to {} bytes, or a list of up to {}",

@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "api/json_scan.h"
+
 namespace shardwright {
 namespace {
 
@@ -13,20 +15,11 @@ constexpr int kMostKeys = 2048;
 
 bool is_tame(std::string_view text) {
   std::vector<int> keys = {0};  // For each open object or array.
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char byte = text[at];
-    if (in_string) {
-      at += byte == '\\' ? 1 : 0;
-      in_string = byte != '"';
-      continue;
-    }
-    in_string = byte == '"';
+  return !find_outside_strings(text, [&](char byte) {
     if (byte == '{' || byte == '[') keys.push_back(0);
     if ((byte == '}' || byte == ']') && keys.size() > 1) keys.pop_back();
-    if (keys.size() > kDeepest || (byte == ':' && ++keys.back() > kMostKeys)) return false;
-  }
-  return true;
+    return keys.size() > kDeepest || (byte == ':' && ++keys.back() > kMostKeys);
+  });
 }
 
 }  // namespace

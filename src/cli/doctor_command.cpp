@@ -10,6 +10,7 @@ namespace {
 
 Report describe_survey(const Survey& survey, const Mesh& mesh) {
   std::vector<Report> devices;
+  devices.reserve(survey.ranks.size());
   for (const RankSurvey& rank : survey.ranks) {
     devices.push_back(Report()
                           .add("rank", std::ssize(devices))

@@ -53,7 +53,7 @@ bool is_offline() {
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
-std::set<std::string> shard_names(const fs::path& index_path) {
+std::set<std::string> shards_in_index(const fs::path& index_path) {
   const Json weight_map = read_json_object(index_path).value("weight_map", Json());
   if (!weight_map.is_object() || weight_map.empty()) {
     throw InputError("{} has no \"weight_map\"; use another revision", index_path.string());
@@ -79,7 +79,7 @@ std::optional<std::string> gather(const fs::path& snapshot, ModelFiles wanted,
   if (!obtain(kConfig)) return kConfig;
   if (wanted == ModelFiles::without_weights || obtain(kWeights)) return std::nullopt;
   if (!obtain(kWeightIndex)) return kWeights;
-  for (const std::string& shard : shard_names(snapshot / kWeightIndex)) {
+  for (const std::string& shard : shards_in_index(snapshot / kWeightIndex)) {
     if (!obtain(shard)) return shard;
   }
   return std::nullopt;

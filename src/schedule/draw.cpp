@@ -14,23 +14,23 @@ struct Block {
   Slot slot;
   std::string label;
   std::string full_name;
-  size_t kind = 0;    // Index into kKinds.
+  size_t kind = 0;    // Index into kLooks.
   bool pale = false;  // Every other stage of a position.
 };
 
-struct Kind {
+struct Look {
   char letter;
   std::string_view meaning;
   std::array<int, 2> terminal_colours;
   std::array<std::string_view, 2> fills;
 };
 
-constexpr std::array kKinds = {
-    Kind{'F', "forward", {75, 153}, {"#6aaef0", "#c5dffa"}},
-    Kind{'B', "backward", {71, 151}, {"#63b96b", "#c3e5c6"}},
-    Kind{'I', "input gradient", {73, 152}, {"#4dbdb5", "#bce6e3"}},
-    Kind{'W', "weight gradient", {214, 223}, {"#f3ad4b", "#fbe0b9"}},
-    Kind{'&', "paired", {140, 183}, {"#b594e0", "#e1d4f3"}},
+constexpr std::array kLooks = {
+    Look{'F', "forward", {75, 153}, {"#6aaef0", "#c5dffa"}},
+    Look{'B', "backward", {71, 151}, {"#63b96b", "#c3e5c6"}},
+    Look{'I', "input gradient", {73, 152}, {"#4dbdb5", "#bce6e3"}},
+    Look{'W', "weight gradient", {214, 223}, {"#f3ad4b", "#fbe0b9"}},
+    Look{'&', "paired", {140, 183}, {"#b594e0", "#e1d4f3"}},
 };
 
 // "F3" is microbatch 3. With several stages on a position, "F3b" is on the second of them.
@@ -52,7 +52,7 @@ std::vector<Block> blocks_at(const Program& program, const Slots& slots, int pos
       block.pale = chunk % 2 == 1;
     }
     const char letter = computes.size() == 2 ? '&' : block.label[0];
-    block.kind = std::ranges::find(kKinds, letter, &Kind::letter) - kKinds.begin();
+    block.kind = std::ranges::find(kLooks, letter, &Look::letter) - kLooks.begin();
     blocks.push_back(std::move(block));
   }
   return blocks;
@@ -105,7 +105,7 @@ std::string text_of_row(const Picture& picture, const std::vector<Block>& row, i
     cells.resize(end - begin, ' ');
     cells.erase(0, shown - begin);
     text.append(shown - column, '.');
-    const int background = kKinds[block.kind].terminal_colours[block.pale ? 1 : 0];
+    const int background = kLooks[block.kind].terminal_colours[block.pale ? 1 : 0];
     text += colour ? fmt::format("\033[30;48;5;{}m{}\033[0m", background, cells) : cells;
     column = end;
   }
@@ -137,7 +137,7 @@ std::string draw_as_text(const Program& program, const StepShape& shape, int wid
     text += '\n';
   }
   for (const size_t kind : picture.kinds) {
-    text += fmt::format("{} {}, ", kKinds[kind].letter, kKinds[kind].meaning);
+    text += fmt::format("{} {}, ", kLooks[kind].letter, kLooks[kind].meaning);
   }
   return text + ". idle\nNumbers are microbatches, and small letters are a rank's stages.\n";
 }
@@ -170,7 +170,7 @@ std::string draw_as_svg(const Program& program, const StepShape& shape, std::str
                          "\n",
                          kLeft + block.slot.start * picture.scale * kColumn, y,
                          (block.slot.end - block.slot.start) * picture.scale * kColumn, kRow,
-                         escape_xml(block.full_name), kKinds[block.kind].fills[block.pale ? 1 : 0],
+                         escape_xml(block.full_name), kLooks[block.kind].fills[block.pale ? 1 : 0],
                          escape_xml(block.label));
     }
   }
@@ -178,8 +178,8 @@ std::string draw_as_svg(const Program& program, const StepShape& shape, std::str
   for (const size_t kind : picture.kinds) {
     svg += fmt::format(R"(<rect x="{}" y="{}" width="14" height="14" fill="{}"/>)"
                        R"(<text x="{}" y="{}">{}</text>)",
-                       x, bottom + 14, kKinds[kind].fills[0], x + 20, bottom + 25,
-                       kKinds[kind].meaning);
+                       x, bottom + 14, kLooks[kind].fills[0], x + 20, bottom + 25,
+                       kLooks[kind].meaning);
     x += kLegendEntry;
   }
   return svg + "\n</svg>\n";

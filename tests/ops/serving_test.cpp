@@ -30,17 +30,18 @@ struct GpuOnThreads : Kernels {
   }
 };
 
-struct Subject {
+struct ServingSubject {
   std::string name;
   std::function<std::unique_ptr<Kernels>()> make;
   int64_t instructions = 0;
   at::DeviceType device = at::kCPU;
 };
 
-std::vector<Subject> subjects() {
-  std::vector<Subject> all = {{"Portable", [] { return std::make_unique<Kernels>(); }},
-                              {"CudaOnThreads", [] { return std::make_unique<GpuOnThreads>(); }},
-                              {"Cuda", make_cuda_kernels, 0, at::kCUDA}};
+std::vector<ServingSubject> serving_subjects() {
+  std::vector<ServingSubject> all = {
+      {"Portable", [] { return std::make_unique<Kernels>(); }},
+      {"CudaOnThreads", [] { return std::make_unique<GpuOnThreads>(); }},
+      {"Cuda", make_cuda_kernels, 0, at::kCUDA}};
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     all.push_back({hwy::TargetName(target), make_cpu_kernels, target});
   }
@@ -65,7 +66,7 @@ Tensor unpacked(const PackedMatrix& matrix) {
   return matrix.unpack(at::arange(matrix.rows, matrix.words.options().dtype(at::kLong))).cpu();
 }
 
-class ServingForms : public testing::TestWithParam<Subject> {
+class ServingForms : public testing::TestWithParam<ServingSubject> {
  protected:
   void SetUp() override {
     if (device.is_cuda()) {
@@ -149,7 +150,7 @@ TEST_P(ServingForms, PagedAttentionEqualsDenseAttention) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, ServingForms, testing::ValuesIn(subjects()),
+INSTANTIATE_TEST_SUITE_P(All, ServingForms, testing::ValuesIn(serving_subjects()),
                          [](const auto& instance) { return instance.param.name; });
 
 }  // namespace

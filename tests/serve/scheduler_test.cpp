@@ -1,7 +1,5 @@
 #include "serve/scheduler.h"
 
-#include <random>
-
 #include "base/random.h"
 #include "serve/memory_plan.h"
 #include "support/files.h"
@@ -84,8 +82,9 @@ struct Bench {
 };
 
 TEST(Scheduler, GivesEverySequenceItsOwnTokensUnderPressure) {
-  std::mt19937 random(1);
-  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  const RandomStream random(1, "trials");
+  uint64_t draws = 0;
+  const auto below = [&](int limit) { return static_cast<int>(random.bits(draws++) % limit); };
   Scheduler::Totals totals;
   for (int trial = 0; trial < 60; ++trial) {
     Bench bench(1 + below(3), {5 + below(8), below(6), 160},

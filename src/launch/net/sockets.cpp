@@ -23,8 +23,9 @@ using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 AddressList look_up(const Endpoint& endpoint, int flags) {
   const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  getaddrinfo(endpoint.host.c_str(), std::to_string(endpoint.port).c_str(), &hints, &found);
-  return {found, freeaddrinfo};
+  const int error =
+      getaddrinfo(endpoint.host.c_str(), std::to_string(endpoint.port).c_str(), &hints, &found);
+  return {error == 0 ? found : nullptr, freeaddrinfo};
 }
 
 Endpoint describe(const sockaddr* address) {

@@ -126,7 +126,7 @@ HWY_INLINE void for_each_tile_height(int64_t rows, Body body) {
   const auto cover = [&]<int kRows>() HWY_ATTR {
     // A short tile is slow, so a tall one is not taken if it would leave one.
     constexpr int kLeast = kRows == kTallest ? kRows * 2 / 3 : (kRows > 3 ? 3 : 0);
-    for (; rows - row == kRows || rows - row >= kRows + kLeast; row += kRows) {
+    for (; rows - row >= kRows && !Range{1, kLeast}.contains(rows - row - kRows); row += kRows) {
       body.template operator()<kRows>(row);
     }
   };

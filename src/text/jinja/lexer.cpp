@@ -9,7 +9,6 @@
 namespace shardwright::jinja {
 namespace {
 
-using Kind = Token::Kind;
 constexpr size_t kNowhere = std::string_view::npos;
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
@@ -37,13 +36,13 @@ class Lexer {
       read_text(find_tag(0));
       if (!rest_.empty()) read_tag();
     }
-    add(Kind::end, "the end of the template");
+    add(Token::Kind::end, "the end of the template");
     return std::move(tokens_);
   }
 
  private:
   char peek(size_t ahead = 0) const { return ahead < rest_.size() ? rest_[ahead] : '\0'; }
-  void add(Kind kind, std::string_view text) {
+  void add(Token::Kind kind, std::string_view text) {
     tokens_.push_back({kind, std::string(text), line_});
   }
 
@@ -80,7 +79,7 @@ class Lexer {
       const size_t line = text.rfind('\n') + 1;
       if ((line > 0 || at_line_start_) && is_blank(text.substr(line))) text = text.substr(0, line);
     }
-    if (!text.empty()) add(Kind::text, text);
+    if (!text.empty()) add(Token::Kind::text, text);
     take(tag);
   }
 
@@ -101,7 +100,8 @@ class Lexer {
     if (!accept("-")) accept("+");
     if (kind == '#') return skip_comment();
     if (kind == '%' && accept_tag_of("raw", false)) return read_raw();
-    add(kind == '{' ? Kind::open_output : Kind::open_statement, std::string{'{', kind});
+    add(kind == '{' ? Token::Kind::open_output : Token::Kind::open_statement,
+        std::string{'{', kind});
     const std::string close = kind == '{' ? "}}" : "%}";
     const int first_line = line_;
     open_braces_ = 0;
@@ -109,7 +109,7 @@ class Lexer {
       if (rest_.empty()) fail_at(name_, first_line, fmt::format("the tag lacks its '{}'", close));
       read_token();
     }
-    add(Kind::close, close);
+    add(Token::Kind::close, close);
   }
 
   void skip_comment() {
@@ -146,15 +146,16 @@ class Lexer {
     if (is_digit(peek())) return read_number();
     if (peek() == '"' || peek() == '\'') return read_string();
     if (is_name_letter(peek())) {
-      return add(Kind::name, take(std::ranges::find_if_not(rest_, is_name_letter) - rest_.begin()));
+      return add(Token::Kind::name,
+                 take(std::ranges::find_if_not(rest_, is_name_letter) - rest_.begin()));
     }
     for (const std::string_view pair : {"//", "**", "==", "!=", "<=", ">="}) {
-      if (accept(pair)) return add(Kind::symbol, pair);
+      if (accept(pair)) return add(Token::Kind::symbol, pair);
     }
     if (peek() == '{') ++open_braces_;
     if (peek() == '}') --open_braces_;
     // The parser refuses the characters that mean nothing.
-    add(Kind::symbol, take(character_at(rest_, 0).bytes.size()));
+    add(Token::Kind::symbol, take(character_at(rest_, 0).bytes.size()));
   }
 
   void read_number() {
@@ -165,12 +166,12 @@ class Lexer {
     skip_digits(0);
     const size_t integer_end = end;
     // After a dot it is an index, as in `pairs.0.1`.
-    if (tokens_.back().kind != Kind::symbol || tokens_.back().text != ".") {
+    if (tokens_.back().kind != Token::Kind::symbol || tokens_.back().text != ".") {
       if (peek(end) == '.' && is_digit(peek(end + 1))) skip_digits(end + 1);
       const size_t exponent = end + (peek(end + 1) == '+' || peek(end + 1) == '-' ? 2 : 1);
       if ((peek(end) | 0x20) == 'e' && is_digit(peek(exponent))) skip_digits(exponent);
     }
-    add(end == integer_end ? Kind::integer : Kind::floating, take(end));
+    add(end == integer_end ? Token::Kind::integer : Token::Kind::floating, take(end));
     std::erase(tokens_.back().text, '_');
   }
 
@@ -182,7 +183,7 @@ class Lexer {
       if (rest_.empty()) fail_at(name_, first_line, "the string lacks its closing quote");
       text += accept("\\") ? read_escape() : std::string(take(1));
     }
-    add(Kind::string, text);
+    add(Token::Kind::string, text);
   }
 
   std::string read_escape() {
