@@ -68,12 +68,12 @@ Value join_parts(const Value& self, const Arguments& arguments) {
   return join(iterate(arguments.bind({"iterable"})[0]), self.text());
 }
 
-Value format(const Value& self, const Arguments& arguments) {
+Value format_method(const Value& self, const Arguments& arguments) {
   return format_braces(self.text(), arguments);
 }
 
 template <Case kWanted>
-Value in_case(const Value& self) {
+Value change_case(const Value& self) {
   return change_case(self.text(), kWanted);
 }
 
@@ -119,14 +119,14 @@ Value cycle(const Value& self, const Arguments& arguments) {
 
 Builtin find_method(const Value& self, std::string_view name) {
   static const Builtins kOfStrings = {
-      {"capitalize", without_arguments<in_case<Case::capitalized>>},
+      {"capitalize", without_arguments<change_case<Case::capitalized>>},
       {"count", count_parts},
       {"endswith", has_affix<Ends::right>},
       {"find", find_part<Ends::left>},
-      {"format", format},
+      {"format", format_method},
       {"isspace", without_arguments<is_all_space>},
       {"join", join_parts},
-      {"lower", without_arguments<in_case<Case::lower>>},
+      {"lower", without_arguments<change_case<Case::lower>>},
       {"lstrip", strip_ends<Ends::left>},
       {"removeprefix", remove_affix<Ends::left>},
       {"removesuffix", remove_affix<Ends::right>},
@@ -138,8 +138,8 @@ Builtin find_method(const Value& self, std::string_view name) {
       {"splitlines", lines},
       {"startswith", has_affix<Ends::left>},
       {"strip", strip_ends<Ends::both>},
-      {"title", without_arguments<in_case<Case::title>>},
-      {"upper", without_arguments<in_case<Case::upper>>},
+      {"title", without_arguments<change_case<Case::title>>},
+      {"upper", without_arguments<change_case<Case::upper>>},
   };
   static const Builtins kOfDicts = {
       {"get", get},

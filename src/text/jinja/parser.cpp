@@ -5,7 +5,6 @@
 namespace shardwright::jinja {
 namespace {
 
-using Kind = Statement::Kind;
 using Words = std::initializer_list<std::string_view>;
 
 class Parser {
@@ -69,14 +68,14 @@ class Parser {
     } else if (word == "macro") {
       parse_macro(statement);
     } else if (word == "filter") {
-      statement.kind = Kind::filter_block;
+      statement.kind = Statement::Kind::filter_block;
       statement.value = parse_filters(expressions_.parse_filter(block_output()));
       statement.body = parse_closed_body("endfilter");
     } else if (word == "generation") {
-      statement.kind = Kind::generation;
+      statement.kind = Statement::Kind::generation;
       statement.body = parse_closed_body("endgeneration");
     } else if (in_loop_ && (word == "break" || word == "continue")) {
-      statement.kind = word == "break" ? Kind::leave_loop : Kind::next_item;
+      statement.kind = word == "break" ? Statement::Kind::leave_loop : Statement::Kind::next_item;
     } else {
       tokens_.fail(statement.line, fmt::format("'{}' is misplaced or not supported", word));
     }
@@ -84,7 +83,7 @@ class Parser {
   }
 
   void parse_branch(Statement& statement) {
-    statement.kind = Kind::branch;
+    statement.kind = Statement::Kind::branch;
     statement.value = expressions_.parse_tuple(false);
     statement.body = parse_body({"elif", "else", "endif"});
     if (tokens_.accept("elif")) {
@@ -100,7 +99,7 @@ class Parser {
   }
 
   void parse_loop(Statement& statement) {
-    statement.kind = Kind::loop;
+    statement.kind = Statement::Kind::loop;
     statement.target = parse_target();
     tokens_.expect("in");
     statement.value = expressions_.parse_tuple(false);
@@ -121,17 +120,17 @@ class Parser {
       statement.target = std::move(attribute);
     }
     if (tokens_.accept("=")) {
-      statement.kind = Kind::assign;
+      statement.kind = Statement::Kind::assign;
       statement.value = expressions_.parse_tuple();
     } else {
-      statement.kind = Kind::assign_block;
+      statement.kind = Statement::Kind::assign_block;
       statement.value = parse_filters(block_output());
       statement.body = parse_closed_body("endset");
     }
   }
 
   void parse_macro(Statement& statement) {
-    statement.kind = Kind::macro;
+    statement.kind = Statement::Kind::macro;
     statement.target = parse_variable();
     tokens_.expect("(");
     tokens_.separated(")", [&] {

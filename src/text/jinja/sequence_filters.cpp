@@ -95,7 +95,7 @@ Value sort(const Value& self, const Arguments& arguments) {
   return sorted(keyed(iterate(self), given[1], given[2]), given[0].is_true());
 }
 
-Value pairs(const Value& self) {
+Value list_pairs(const Value& self) {
   if (!self.is_defined()) return {Items(), Type::generator};
   if (self.type() != Type::dict) self.refuse("a dict");
   return {get_attribute(self, "items").call({}).items(), Type::generator};
@@ -107,7 +107,7 @@ Value dictsort(const Value& self, const Arguments& arguments) {
   const std::string& by = given[1].bytes();
   if (by != "key" && by != "value") throw Error("dictsort sorts by 'key' or 'value', not '{}'", by);
   if (!self.is_defined()) self.refuse("a dict");
-  return sorted(keyed(pairs(self).items(), given[0], int64_t{by == "key" ? 0 : 1}),
+  return sorted(keyed(list_pairs(self).items(), given[0], int64_t{by == "key" ? 0 : 1}),
                 given[2].is_true());
 }
 
@@ -153,7 +153,7 @@ Builtin find_sequence_filter(std::string_view name) {
   static const Builtins kFilters = {
       {"dictsort", dictsort},
       {"first", without_arguments<first>},
-      {"items", without_arguments<pairs>},
+      {"items", without_arguments<list_pairs>},
       {"join", join_items},
       {"last", without_arguments<last>},
       {"list", without_arguments<to_list>},

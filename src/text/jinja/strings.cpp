@@ -11,7 +11,7 @@
 namespace shardwright::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string::npos;
+constexpr size_t kNotFound = std::string::npos;
 
 std::vector<Range> runs_of_space(std::string_view bytes) {
   std::vector<Range> runs;
@@ -30,7 +30,7 @@ std::vector<Range> occurrences(std::string bytes, std::string part, Ends from) {
     std::ranges::reverse(part);
   }
   std::vector<Range> found;
-  for (size_t at = bytes.find(part); at != kNowhere; at = bytes.find(part, at + part.size())) {
+  for (size_t at = bytes.find(part); at != kNotFound; at = bytes.find(part, at + part.size())) {
     const size_t begin = from == Ends::right ? bytes.size() - at - part.size() : at;
     found.push_back(Range{0, std::ssize(part)}.shifted(static_cast<int64_t>(begin)));
   }
@@ -45,7 +45,7 @@ void keep_at_most(std::vector<Range>& ranges, int64_t limit, Ends from) {
 }
 
 bool is_line_end(char32_t code) {
-  return std::u32string_view(U"\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029").find(code) != kNowhere;
+  return std::u32string_view(U"\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029").find(code) != kNotFound;
 }
 
 bool has_case(char32_t code) {
@@ -56,7 +56,7 @@ bool has_case(char32_t code) {
 bool starts_word(char32_t previous, Case wanted) {
   if (wanted == Case::title) return !has_case(previous);
   return wanted == Case::jinja_title &&
-         (is_space(previous) || std::u32string_view(U"-({[<").find(previous) != kNowhere);
+         (is_space(previous) || std::u32string_view(U"-({[<").find(previous) != kNotFound);
 }
 
 /// Some letters, such as the German sharp s, have a capital of several letters. Case folding spells
@@ -87,7 +87,7 @@ const Value& format_field(std::string_view field, const Arguments& arguments, si
   for (const auto& [name, value] : arguments.named) {
     if (name.bytes() == field) return value;
   }
-  size_t index = field.empty() ? next++ : kNowhere;
+  size_t index = field.empty() ? next++ : kNotFound;
   const char* end = field.data() + field.size();
   if (std::from_chars(std::to_address(field.begin()), end, index).ptr != end ||
       index >= arguments.positional.size()) {
@@ -215,7 +215,7 @@ Text format_braces(const Text& pattern, const Arguments& arguments) {
       continue;
     }
     const size_t close = bytes.find('}', at);
-    if (bytes[at] == '}' || close == kNowhere) throw Error("the format has an unmatched brace");
+    if (bytes[at] == '}' || close == kNotFound) throw Error("the format has an unmatched brace");
     result.append(to_text(format_field(bytes.substr(at + 1, close - at - 1), arguments, next)));
     at = static_cast<int64_t>(close);
   }

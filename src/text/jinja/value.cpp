@@ -12,7 +12,7 @@ namespace {
 // Namespaces and functions count as deeper than a namespace may hold. So no value can hold itself,
 // and no macro can outlive the scope that defined it.
 constexpr int kObjectDepth = kMaxDataDepth + 1;
-constexpr int kMaxDepth = 2 * kMaxDataDepth;
+constexpr int kMaxValueDepth = 2 * kMaxDataDepth;
 
 constexpr std::array<std::string_view, 16> kTypeNames = {
     "an undefined value", "none",          "a boolean", "an integer",  "a float",
@@ -50,7 +50,8 @@ Value Value::function(Function body) {
 }
 
 void Value::make_room_for(const Value& part) {
-  if (part.depth_ >= kMaxDepth) throw Error("lists and dicts nest more than {} deep", kMaxDepth);
+  if (part.depth_ >= kMaxValueDepth)
+    throw Error("lists and dicts nest more than {} deep", kMaxValueDepth);
   depth_ = std::max(depth_, part.depth_ + 1);
 }
 
