@@ -16,6 +16,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile each folder as one unit")
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# GCC takes a unit's sources for headers. The second flag is for clang-tidy, which lacks the first.
+add_compile_options(-Wno-subobject-linkage -Wno-unknown-warning-option)
 
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
