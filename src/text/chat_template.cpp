@@ -99,6 +99,18 @@ void check_nothing_dropped(const jinja::Template& chat_template, const Conversat
   }
 }
 
+/// A system message that the template writes at a conversation's start has not been used up.
+void check_system_kept(const jinja::Template& chat_template, const Conversation& conversation,
+                       const jinja::Text& text) {
+  if (conversation.messages.size() <= 2 || conversation.role(0) != "system" ||
+      sources_of(text).contains(message_label(0))) {
+    return;
+  }
+  if (sources_of(conversation.first(2).render(chat_template, true)).contains(message_label(0))) {
+    throw MessageLeftOut(0, fmt::format("{} leaves out the system message", chat_template.name()));
+  }
+}
+
 /// The bytes that came from the conversation and not from the template.
 std::vector<Range> data_ranges(const jinja::Text& text) {
   std::vector<Range> ranges;
@@ -166,6 +178,7 @@ std::vector<TokenId> ChatTemplate::encode_prompt(const Json& conversation) const
   const jinja::Template& chosen = parts_->template_for(checked);
   const jinja::Text text = checked.render(chosen, /*add_generation_prompt=*/true);
   check_nothing_dropped(chosen, checked, text);
+  check_system_kept(chosen, checked, text);
   return parts_->tokenizer.encode_with_offsets(text.bytes(), data_ranges(text)).ids;
 }
 
