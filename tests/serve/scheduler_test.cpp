@@ -140,6 +140,14 @@ TEST(PagePool, ReusesIdlePagesBeforeItGrowsWithoutBound) {
   EXPECT_EQ(pool.find(Tokens(kPageTokens, 0)).pages.size(), 0U);
 }
 
+TEST(PagePool, SharesAPageOnlyAfterTheSamePrefix) {
+  PagePool pool(10, 10);
+  const Tokens second(kPageTokens, 2);
+  const PrefixId first = pool.publish(pool.take(), 0, Tokens(kPageTokens, 1));
+  pool.publish(pool.take(), first, second);
+  EXPECT_EQ(pool.find(second).pages.size(), 0U);
+}
+
 TEST(MemoryPlan, CountsAPoolOnceForAllItsRanks) {
   const MemoryClaim rank{"host", "node 0", 1000, 300, 50, 10};
   MemoryClaim elsewhere = rank;
