@@ -70,7 +70,7 @@ std::optional<Outcome> Stage::run(const Step& step) {
   drawn_rows.reserve(step.draws.size());
   for (const Draw& draw : step.draws) drawn_rows.push_back(draw.row);
   const Batch batch(step.tokens, step.runs, drawn_rows, device_.options().device());
-  const Context context{model,    job_.layout,    batch,   device_.kernels(),
+  const Context context{model,    job_.layout,    batch,   device_.kernels(), device_.kernels(),
                         weights_, tensor_group(), nullptr, &cache_};
 
   Tensors tensors;

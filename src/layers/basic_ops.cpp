@@ -14,13 +14,13 @@ Remake or_keep(Remake remake, const Tensor& input) {
 }
 
 Tensor input_gradient(const Context& context, const Tensor& gradient, WeightId weight) {
-  return context.kernels.product(gradient, context.weight(weight).values());
+  return context.products.product(gradient, context.weight(weight).values());
 }
 
 void add_weight_gradient(const Context& context, const Tensor& gradient, WeightId weight,
                          Remake get_input) {
   context.now_or_later([context, gradient, weight, get_input = std::move(get_input)] {
-    context.weight(weight).add_product_gradient(context.kernels, gradient, get_input().wait());
+    context.weight(weight).add_product_gradient(context.products, gradient, get_input().wait());
   });
 }
 
@@ -41,7 +41,7 @@ Tensor project(const Context& context, const Tensor& input, WeightId weight, Rem
     add_weight_gradient(context, gradient, weight, std::move(started));
     return result;
   };
-  return record(input, context.kernels.product(input.detach(), context.weight(weight).values().t()),
+  return record(input, context.products.product(input.detach(), context.weight(weight).values().t()),
                 backward);
 }
 

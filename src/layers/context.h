@@ -26,6 +26,7 @@ struct Context {
   const Strategy& strategy;
   const Batch& batch;
   const Kernels& kernels;
+  const Products& products;  ///< For the layers between the embedding and the head.
   Weights& weights;
   Communicator& tensor_group;
   WeightWork* later = nullptr;     ///< Set if the backward will be split.

@@ -7,6 +7,7 @@
 #include "ops/kernel_types.h"
 #include "ops/packed_matrix.h"
 #include "ops/page_tables.h"
+#include "ops/products.h"
 
 namespace shardwright {
 
@@ -14,17 +15,8 @@ namespace shardwright {
 /// for any device, and the reference for the others. A tuned form overrides what it does better.
 ///
 /// Activations are contiguous [rows, width]. Nothing here knows of autograd or of other ranks.
-class Kernels {
+class Kernels : public Products {
  public:
-  using Tensor = at::Tensor;
-  virtual ~Kernels() = default;
-
-  /// `left` times `right`, either of which may be a transposed view. `out` has their type, or is
-  /// fp32.
-  virtual void multiply(const Tensor& out, Result result, const Tensor& left,
-                        const Tensor& right) const;
-  Tensor product(const Tensor& left, const Tensor& right) const;
-
   struct NormGradients {
     Tensor input;
     Tensor scale;

@@ -26,17 +26,6 @@ Standardized standardize(const Tensor& input, NormForm form) {
 
 }  // namespace
 
-void Kernels::multiply(const Tensor& out, Result result, const Tensor& left,
-                       const Tensor& right) const {
-  out.addmm_(left, right, /*beta=*/result == Result::accumulate ? 1 : 0);
-}
-
-Tensor Kernels::product(const Tensor& left, const Tensor& right) const {
-  Tensor out = left.new_empty({left.size(0), right.size(1)});
-  multiply(out, Result::overwrite, left, right);
-  return out;
-}
-
 Tensor Kernels::normalize(const Tensor& input, const Tensor& scale, NormForm form) const {
   return standardize(input, form).rows.mul_(scale);
 }

@@ -10,11 +10,11 @@ const at::Tensor& Weight::gradient() {
   return gradient_;
 }
 
-void Weight::add_product_gradient(const Kernels& kernels, const at::Tensor& output_gradient,
+void Weight::add_product_gradient(const Products& products, const at::Tensor& output_gradient,
                                   const at::Tensor& inputs) {
   const Result result = gradient_.defined() ? Result::accumulate : Result::overwrite;
   if (!gradient_.defined()) gradient_ = at::empty(shape_, device_);
-  kernels.multiply(gradient_, result, output_gradient.t(), inputs);
+  products.multiply(gradient_, result, output_gradient.t(), inputs);
 }
 
 at::Tensor Weight::take_gradient() {

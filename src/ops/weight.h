@@ -6,7 +6,8 @@
 #include <optional>
 #include <utility>
 
-#include "ops/kernels.h"
+#include "ops/packed_matrix.h"
+#include "ops/products.h"
 
 namespace shardwright {
 
@@ -31,7 +32,7 @@ class Weight {
   const at::Tensor& gradient();
   void add_gradient(const at::Tensor& gradient) { this->gradient().add_(gradient.view(shape_)); }
   /// Adds the gradient of `outputs = inputs * values^T`.
-  void add_product_gradient(const Kernels& kernels, const at::Tensor& output_gradient,
+  void add_product_gradient(const Products& products, const at::Tensor& output_gradient,
                             const at::Tensor& inputs);
   /// All that was added since it was last taken, which may be zeros.
   at::Tensor take_gradient();

@@ -19,6 +19,7 @@ class RankDevice {
   /// The device and type of activations, and of the weights that ops read.
   c10::TensorOptions options() const { return options_; }
   const Kernels& kernels() const { return *kernels_; }
+  const Products& products() const { return *kernels_; }
   Connection connection(const RankSeat& seat) const;
 
   /// Throws Failure if two ranks that should each have a GPU have the same one.

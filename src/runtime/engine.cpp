@@ -95,7 +95,7 @@ std::vector<Batch> Engine::prepare(std::span<const Sample> samples, int64_t step
 }
 
 at::Tensor Engine::run(std::span<const Batch> batches, bool backward) {
-  const Executor executor{job_.source.spec,  job_.layout, units_,   device_.kernels(),
+  const Executor executor{job_.source.spec,  job_.layout, units_,   device_.kernels(), device_.products(),
                           device_.options(), parameters_, groups(), timeline_};
   const auto& [program, itinerary] = route(static_cast<int>(batches.size()), backward);
   at::Tensor loss = executor.run(program, itinerary, batches);

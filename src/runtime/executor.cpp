@@ -133,6 +133,7 @@ class Execution {
             rank_.layout,
             batches_[microbatch],
             rank_.kernels,
+            rank_.products,
             rank_.parameters.weights(),
             rank_.groups.tensor,
             split ? &saved_[{run.unit, microbatch}].put_off : nullptr};

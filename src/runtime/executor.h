@@ -15,6 +15,7 @@ struct Executor {
   const Layout& layout;
   std::span<const Unit> units;
   const Kernels& kernels;
+  const Products& products;
   at::TensorOptions activations;
   Parameters& parameters;
   Groups groups;

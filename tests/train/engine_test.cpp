@@ -175,6 +175,7 @@ TEST_F(SplitEngine, DropsTheRightShareIndependentlyAndTheSameInBackward) {
                             job.layout,
                             batches[0],
                             engine.device().kernels(),
+                            engine.device().products(),
                             engine.parameters().weights(),
                             engine.generation().everyone()};
       const at::Tensor ones = at::ones({batches[0].size(), 500});

@@ -113,6 +113,7 @@ TEST_F(Overlap, LeavesEveryWeightGradientOfASplitBackwardToItsOwnAction) {
                                 job.layout,
                                 all,
                                 kernels,
+                                kernels,
                                 at::kFloat,
                                 parameters,
                                 {engine.generation(), job.layout, parameters.shard()},
