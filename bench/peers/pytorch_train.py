@@ -110,6 +110,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
     parser.add_argument("--parallel", choices=["data", "tensor", "pipeline", "sharded"])
     parser.add_argument("--schedule", help="a pipeline schedule's class, without 'Schedule'")
+    parser.add_argument("--experts", help="transformers' experts_implementation")
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
 
@@ -123,9 +124,10 @@ def main() -> None:
             "gloo", store=store, rank=arguments.rank, world_size=arguments.ranks
         )
     config = AutoConfig.from_pretrained(arguments.config)
+    experts = {"experts_implementation": arguments.experts} if arguments.experts else {}
     with torch.device(arguments.device):
         model = AutoModelForCausalLM.from_config(
-            config, attn_implementation="sdpa", dtype=torch.float32
+            config, attn_implementation="sdpa", dtype=torch.float32, **experts
         )
     step = make_step(arguments, config.vocab_size, model)
 

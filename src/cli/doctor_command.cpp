@@ -62,9 +62,7 @@ int doctor_command(std::span<const std::string> arguments) {
     const int each = static_cast<int>(given.local_ranks.value_or(std::max(job.gpus.count, 1)));
     mesh.data = std::max(each * site.nodes, job.gpus.count == 0 && !given.local_ranks ? 2 : 1);
   }
-  add_facts(job.launch, {{"the command", "doctor"},
-                         {"the layout", fmt::format("tp {} x pp {} x dp {}", mesh.tensor,
-                                                    mesh.pipeline, mesh.data)}});
+  add_facts(job.launch, {{"the command", "doctor"}, {"the layout", describe_mesh(mesh)}});
   const Survey survey = measure(job);
   if (site.speaks()) describe_survey(survey, mesh).print(flags.json());
   return 0;

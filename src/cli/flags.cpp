@@ -144,6 +144,11 @@ void Flags::add(const std::string& names, std::optional<int64_t>& value, Bounds 
   add_number<int64_t>(*app_, names, value, bounds, help);
 }
 
+void Flags::add(const std::string& names, std::optional<double>& value, Bounds bounds,
+                const std::string& help) {
+  add_number<double>(*app_, names, value, bounds, help);
+}
+
 void Flags::add(const std::string& names, std::vector<double>& values, const std::string& form,
                 Bounds bounds, const std::string& help) {
   add_numbers(*app_, names, values, form, bounds, help);
@@ -152,6 +157,28 @@ void Flags::add(const std::string& names, std::vector<double>& values, const std
 void Flags::add(const std::string& names, std::vector<int64_t>& values, const std::string& form,
                 Bounds bounds, const std::string& help) {
   add_numbers(*app_, names, values, form, bounds, help);
+}
+
+void Flags::add_grid(const std::string& names, int64_t& rows, int64_t& columns, Bounds bounds,
+                     const std::string& help) {
+  const auto store = [names, bounds, &rows, &columns](const std::string& text) {
+    const size_t cross = text.find_first_of("xX");
+    if (cross == std::string::npos) {
+      rows = parse_number<int64_t>(names, text, bounds);
+      columns = 1;
+      return;
+    }
+    try {
+      rows = parse_number<int64_t>(names, text.substr(0, cross), bounds);
+      columns = parse_number<int64_t>(names, text.substr(cross + 1), bounds);
+    } catch (const InputError&) {
+      throw InputError("{} {}: give a number, or a grid such as 2x2, with sides from {} to {}",
+                       names.substr(0, names.find(',')), text, bounds.least, bounds.most);
+    }
+  };
+  app_->add_option_function<std::string>(names, store, help)
+      ->type_name("N|RxC")
+      ->default_str(fmt::to_string(rows));
 }
 
 void Flags::add_positional(const std::string& name, std::string& value, const std::string& help) {

@@ -41,11 +41,16 @@ class Flags {
   void add(const std::string& names, double& value, Bounds bounds, const std::string& help);
   void add(const std::string& names, std::optional<int64_t>& value, Bounds bounds,
            const std::string& help);
+  void add(const std::string& names, std::optional<double>& value, Bounds bounds,
+           const std::string& help);
   /// As many numbers as `form` names, such as "F,I,W", between commas or spaces. "A,..." is any.
   void add(const std::string& names, std::vector<double>& values, const std::string& form,
            Bounds bounds, const std::string& help);
   void add(const std::string& names, std::vector<int64_t>& values, const std::string& form,
            Bounds bounds, const std::string& help);
+  /// N, or RxC. A lone number is R, and makes C 1.
+  void add_grid(const std::string& names, int64_t& rows, int64_t& columns, Bounds bounds,
+                const std::string& help);
 
   /// An argument that is known by its place, not by a name.
   void add_positional(const std::string& name, std::string& value, const std::string& help);

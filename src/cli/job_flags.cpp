@@ -34,7 +34,8 @@ int64_t default_micro_batch(const Job& job) {
   const int64_t microbatches = mesh.pipeline == 1 ? 1 : 4 * mesh.pipeline;
   const int64_t share = divide_up(job.global_batch, mesh.data) / microbatches;
   const int64_t efficient_tokens = job.gpus.count > 0 ? 8192 : 2048;  // More only cost memory.
-  return std::max<int64_t>(1, std::min(share, efficient_tokens / job.sequence_length));
+  return std::max<int64_t>(
+      1, std::min(share, efficient_tokens * mesh.stripes() / job.sequence_length));
 }
 
 std::string describe_device(const Job& job) {
@@ -89,9 +90,12 @@ void JobFlags::add_job_flags(Flags& flags) {
   flags.add("--seed", seed, {0, 0x1p53}, "For random weights, sample order and the split");
 }
 
-void JobFlags::add_dropout_flag(Flags& flags) {
+void JobFlags::add_regularizer_flags(Flags& flags) {
   flags.add("--dropout,--hidden-dropout", dropout, {0, 0.99},
             "The share of the embedding's and of each attention's and MLP's output to drop");
+  flags.add("--balance-loss,--moe-aux-loss-coeff", balance_loss, {0, 100},
+            "The weight of the experts' load-balancing loss (default: the config's, if it sets "
+            "output_router_logits)");
 }
 
 Job JobFlags::make_job(int64_t usual_length) const {
@@ -111,6 +115,11 @@ Job JobFlags::make_job(int64_t usual_length) const {
   const ModelSpec& spec = job.source.spec;
   job.sequence_length = sequence_length.value_or(std::min(usual_length, spec.context_length));
   check_length(spec, job.sequence_length);
+  if (balance_loss > 0 && spec.expert_layers == 0) {
+    throw InputError("--balance-loss needs a mixture of experts, and this {} model has none",
+                     spec.family);
+  }
+  job.balance_loss = balance_loss.value_or(spec.balance_loss);
   job.layout = make_layout(spec, strategy, job.sequence_length);
   if (job.launch.site.speaks()) warn_of_idle_flags(job.layout);
   job.micro_batch = micro_batch.value_or(default_micro_batch(job));

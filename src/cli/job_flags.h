@@ -31,6 +31,7 @@ struct JobFlags : ModelFlags {
   int64_t global_batch = 8;
   int64_t seed = 0;
   double dropout = 0;
+  std::optional<double> balance_loss;
 
   LayoutFlags layout;
   LaunchFlags launch;
@@ -40,7 +41,7 @@ struct JobFlags : ModelFlags {
 
   void add_job_flags(Flags& flags);
   /// For commands that compute gradients.
-  void add_dropout_flag(Flags& flags);
+  void add_regularizer_flags(Flags& flags);
 
   /// Opens the model and checks the layout. Without `--seq-len`, sequences have `usual_length`
   /// tokens, or the model's context if that is shorter.

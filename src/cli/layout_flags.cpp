@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -21,14 +22,28 @@ std::vector<std::string> recompute_names() { return {"none", "selective", "full"
 void LayoutFlags::add_mesh_flags(Flags& flags) {
   flags.section("Layout (changes speed and memory, never the result)");
   const Bounds ranks{1, kMostRanks};
-  flags.add("--tp,--tensor-model-parallel-size", tensor, ranks, "Ranks that split each layer");
+  flags.add_grid("--tp,--tensor-model-parallel-size", tensor, columns, ranks,
+                 "Ranks that split each layer; in training, RxC splits each weight both ways");
   flags.add("--pp,--pipeline-model-parallel-size", pipeline, ranks, "Ranks in the pipeline");
   flags.add("--dp,--data-parallel-size", replicas, ranks,
-            "Replicas that split each batch (default: 1, or enough to use every node)");
+            "Replicas that split each batch (default: 1, or enough for every node and for --ep)");
+}
+
+void LayoutFlags::add_expert_flags(Flags& flags) {
+  const Bounds ranks{1, kMostRanks};
+  flags.add("--ep,--expert-model-parallel-size", experts, ranks,
+            "Of a stage's ranks, how many share the experts out");
+  flags.add("--etp,--expert-tensor-parallel-size", expert_tensor, ranks,
+            "And how many split each expert");
 }
 
 void LayoutFlags::add_to(Flags& flags) {
   add_mesh_flags(flags);
+  flags.add("--cp,--context-parallel-size", context, {1, kMostRanks},
+            "Ranks that split each sequence");
+  flags.add("--cp-mode", context_mode, {"ring", "ulysses"},
+            "Pass keys and values round a ring, or trade tokens for heads");
+  add_expert_flags(flags);
   flags.add("--schedule", schedule, schedule_names(), "The pipeline's order of work");
   flags.add("--chunks,--num-virtual-stages-per-pipeline-rank", chunks, {1, 1024},
             "Stages on each rank, for interleaved (default: 2)");
@@ -46,20 +61,42 @@ void LayoutFlags::add_to(Flags& flags) {
             "Parameters whose gradients are summed together, behind the rest of backward");
 }
 
-Strategy LayoutFlags::strategy(int nodes) const {
-  const int64_t copies =
-      replicas.value_or(nodes % (tensor * pipeline) == 0 ? nodes / (tensor * pipeline) : 1);
-  const int64_t ranks = tensor * copies * pipeline;
+Mesh LayoutFlags::mesh(int nodes) const {
+  // Capped as it goes, since five flags of a million each would overflow.
+  const auto times = [](int64_t one, int64_t other) {
+    return std::min(one * other, kMostRanks << 20);
+  };
+  const int64_t of_stage = times(times(tensor, columns), context);
+  const int64_t of_replica = times(of_stage, pipeline);
+  const int64_t of_experts = experts * expert_tensor;
+  const int64_t for_experts = std::min(of_experts / std::gcd(of_experts, of_stage), kMostRanks + 1);
+  const int64_t for_nodes = nodes % of_replica == 0 ? nodes / of_replica : 1;
+  const int64_t copies = replicas.value_or(for_nodes > 1 ? for_nodes : for_experts);
+  const int64_t ranks = times(of_replica, copies);
+  const std::string given = fmt::format(
+      "--tp {}{} --pp {} --dp {}{}", tensor, columns > 1 ? fmt::format("x{}", columns) : "",
+      pipeline, copies, context > 1 ? fmt::format(" --cp {}", context) : "");
   if (ranks > std::min(kMostLocalRanks * nodes, kMostRanks)) {
-    throw InputError("--tp {} --pp {} --dp {} makes {} ranks, but one machine can start at most {}",
-                     tensor, pipeline, copies, ranks, kMostLocalRanks);
+    throw InputError("{} makes {} ranks, but one machine can start at most {}", given, ranks,
+                     kMostLocalRanks);
   }
   if (ranks < nodes) {
     throw InputError(
-        "--tp {} --pp {} --dp {} makes {} ranks, too few for {} nodes or tasks; change the layout, "
-        "or start fewer",
-        tensor, pipeline, copies, ranks, nodes);
+        "{} makes {} ranks, too few for {} nodes or tasks; change the layout, or start fewer",
+        given, ranks, nodes);
   }
+  if (of_stage * copies % of_experts != 0) {
+    throw InputError(
+        "--ep {} x --etp {} must divide the {} ranks that {} gives each stage; change "
+        "one of them",
+        experts, expert_tensor, of_stage * copies, given);
+  }
+  const auto narrow = [](int64_t value) { return static_cast<int>(value); };
+  return {narrow(tensor),  narrow(copies),  narrow(pipeline),     narrow(context),
+          narrow(columns), narrow(experts), narrow(expert_tensor)};
+}
+
+Strategy LayoutFlags::strategy(int nodes) const {
   if (no_scatter_gather && sequence_parallel) {
     throw InputError(
         "--no-scatter-gather cannot go with --sp, under which a rank has only its share to send; "
@@ -67,7 +104,7 @@ Strategy LayoutFlags::strategy(int nodes) const {
   }
   const std::vector<std::string> names = recompute_names();
   const Strategy strategy{
-      .mesh = {static_cast<int>(tensor), static_cast<int>(copies), static_cast<int>(pipeline)},
+      .mesh = mesh(nodes),
       .schedule = schedule,
       .chunks = chunks,
       .sequence_parallel = sequence_parallel,
@@ -75,17 +112,24 @@ Strategy LayoutFlags::strategy(int nodes) const {
       .zero = static_cast<int>(zero),
       .zero_group = zero_group,
       .recompute = static_cast<Recompute>(std::ranges::find(names, recompute) - names.begin()),
-      .bucket_size = bucket_size};
+      .bucket_size = bucket_size,
+      .context_mode = context_mode == "ring" ? ContextMode::ring : ContextMode::ulysses};
   choose_schedule(schedule, strategy.mesh.pipeline, strategy.chunks);  // Before any download.
   return strategy;
 }
 
 void warn_of_idle_flags(const Layout& layout) {
   const Mesh& mesh = layout.mesh;
-  const int64_t group = layout.zero_replicas(0).size();
-  const int64_t last_group = layout.zero_replicas(mesh.data - 1).size();
+  const int64_t group = layout.zero_copies(0, mesh.copies()).size();
+  const int64_t last_group = layout.zero_copies(mesh.copies() - 1, mesh.copies()).size();
+  const bool shares_experts = layout.expert_zero_ranks(0).size() > 1 && mesh.expert_ranks() > 1;
+  if (layout.context_mode != ContextMode::ring && mesh.stripes() == 1) {
+    log_warning("--cp-mode changes nothing at --cp 1");
+  }
   if (layout.sequence_parallel && mesh.tensor == 1) log_warning("--sp saves nothing at --tp 1");
-  if (layout.zero > 0 && group == 1) log_warning("--zero saves nothing in groups of one replica");
+  if (layout.zero > 0 && group == 1 && !shares_experts) {
+    log_warning("--zero saves nothing in groups of one replica");
+  }
   if (last_group < group) {
     log_warning(
         "--zero-group {} leaves a last group of {} from --dp {}, whose ranks need more memory",
@@ -93,10 +137,21 @@ void warn_of_idle_flags(const Layout& layout) {
   }
 }
 
+std::string describe_mesh(const Mesh& mesh) {
+  const auto if_used = [](std::string_view before, int ranks) {
+    return ranks > 1 ? fmt::format("{}{}", before, ranks) : "";
+  };
+  return fmt::format("tp {}{} x pp {} x dp {}{}{}{}", mesh.tensor, if_used("x", mesh.columns),
+                     mesh.pipeline, mesh.data, if_used(" x cp ", mesh.context),
+                     if_used(", ep ", mesh.experts), if_used(", etp ", mesh.expert_tensor));
+}
+
 std::string describe_layout(const Layout& layout, int64_t micro_batch) {
   const Mesh& mesh = layout.mesh;
-  std::string text = fmt::format("tp {} x pp {} x dp {}, micro-batch {}", mesh.tensor,
-                                 mesh.pipeline, mesh.data, micro_batch);
+  std::string text = fmt::format("{}, micro-batch {}", describe_mesh(mesh), micro_batch);
+  if (mesh.context > 1) {
+    text += layout.context_mode == ContextMode::ring ? ", ring attention" : ", Ulysses attention";
+  }
   if (layout.stages.size() > 1) {
     std::vector<int64_t> units;
     units.reserve(layout.stages.size());
@@ -105,7 +160,7 @@ std::string describe_layout(const Layout& layout, int64_t micro_batch) {
   }
   if (layout.sequence_parallel) text += ", sequence parallel";
   if (layout.zero > 0) {
-    text += fmt::format(", ZeRO-{} in groups of {}", layout.zero, layout.zero_replicas(0).size());
+    text += fmt::format(", ZeRO-{} in groups of {}", layout.zero, layout.zero_ranks(0).size());
   }
   if (layout.recompute != Recompute::none) {
     text +=

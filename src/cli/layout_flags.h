@@ -11,8 +11,13 @@ namespace shardwright {
 /// The flags that say how a model is split.
 struct LayoutFlags {
   int64_t tensor = 1;
+  int64_t columns = 1;
   int64_t pipeline = 1;
   std::optional<int64_t> replicas;
+  int64_t context = 1;
+  std::string context_mode = "ring";
+  int64_t experts = 1;
+  int64_t expert_tensor = 1;
   std::string schedule = "1f1b";
   std::optional<int64_t> chunks;
   bool sequence_parallel = false;
@@ -23,14 +28,20 @@ struct LayoutFlags {
   int64_t bucket_size = Strategy().bucket_size;
 
   void add_mesh_flags(Flags& flags);
+  void add_expert_flags(Flags& flags);
   void add_to(Flags& flags);
   /// Throws InputError for what no model could make work.
   Strategy strategy(int nodes) const;
+
+ private:
+  Mesh mesh(int nodes) const;
 };
 
 /// Logs the flags that this layout leaves with less to do than their user may think.
 void warn_of_idle_flags(const Layout& layout);
 
+/// Such as "tp 2 x pp 1 x dp 4". It names the other axes only if they are used.
+std::string describe_mesh(const Mesh& mesh);
 /// One line for the log.
 std::string describe_layout(const Layout& layout, int64_t micro_batch);
 

@@ -56,6 +56,7 @@ void ServingFlags::add_to(Flags& flags) {
   flags.add("--batch-tokens,--max-num-batched-tokens", batch_tokens, {1, 1 << 16},
             "The most tokens in a step (default: 256; 2048 on a GPU)");
   layout.add_mesh_flags(flags);
+  layout.add_expert_flags(flags);
   flags.add("--split", split, "A,B,...", {1e-3, 1e6},
             "Unequal shares for the stages, or with no pipeline for the tensor ranks");
   launch.add_device_flags(flags);
@@ -68,6 +69,10 @@ ServingJob ServingFlags::make_job(const std::string& command, int64_t sequences)
   ServingJob serving{.job = {.launch = launch.launch(), .tuned_kernels = kernels == "tuned"}};
   Job& job = serving.job;
   if (memory_limit) serving.memory_limit = parse_bytes(*memory_limit);
+  if (layout.columns > 1) {
+    throw InputError("--tp {}x{}: a grid is only for training; use --tp {}", layout.tensor,
+                     layout.columns, layout.tensor * layout.columns);
+  }
   Strategy strategy = layout.strategy(job.launch.site.nodes);
   apply_split(split, strategy);
   job.gpus = launch.find_gpus(job.launch, strategy.mesh.ranks());
@@ -85,10 +90,9 @@ ServingJob ServingFlags::make_job(const std::string& command, int64_t sequences)
   serving.limits = {sequences, batch_tokens.value_or(job.gpus.count > 0 ? 2048 : 256),
                     strategy.mesh.pipeline};
 
-  const Mesh& mesh = strategy.mesh;
   const std::string arrangement =
-      fmt::format("tp {} x pp {} x dp {}{}{}", mesh.tensor, mesh.pipeline, mesh.data,
-                  split.empty() ? "" : ", split ", fmt::join(split, ","));
+      fmt::format("{}{}{}", describe_mesh(strategy.mesh), split.empty() ? "" : ", split ",
+                  fmt::join(split, ","));
   const std::string types = fmt::format("weights in {}, cache in {}",
                                         serving.quantized ? quantize : job.source.stored_type,
                                         serving.has_half_cache ? "fp16" : "fp32");

@@ -40,7 +40,7 @@ struct TrainFlags : JobFlags {
     flags.add("--epochs", epochs, {1, 1e6}, "Or passes over the data (default: 1)");
     flags.add("--rampup-batch-size", ramp, "START,INCREMENT,SAMPLES", {1},
               "Grow the batch from START to --global-batch over the first SAMPLES");
-    add_dropout_flag(flags);
+    add_regularizer_flags(flags);
     flags.add("--trace", trace, "Write every rank's timeline to this file, for Perfetto");
     flags.add("--trace-steps", plan.traced_steps, {1}, "How many steps it holds, from the first");
     flags.add("--peak-tflops", peak_tflops, {0},

@@ -90,7 +90,7 @@ int verify_command(std::span<const std::string> arguments) {
   std::optional<std::string> save;
   given.add_job_flags(flags);
   flags.section("Checking");
-  given.add_dropout_flag(flags);
+  given.add_regularizer_flags(flags);
   flags.add("--tolerance", tolerance, {0, 1},
             "Exit with 1 if a tensor's relative error is larger (in bf16: twice one rank's)");
   flags.add("--strict-transport", strict,

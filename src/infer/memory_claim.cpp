@@ -19,7 +19,15 @@ int64_t activation_bytes(const ServingJob& serving, const Shard& shard) {
   const WeightId tokens = std::get<EmbeddingSpec>(model.units.front()).tokens;
   int64_t widest = 0;
   for (const auto& [id, buffer] : shard.buffers) {
-    if (id != output && id != tokens) widest = std::max(widest, buffer.rows);
+    if (id != output && id != tokens && !buffer.of_experts) widest = std::max(widest, buffer.rows);
+  }
+  // At worst, every token of the expert group comes here, once for each of its experts.
+  const Mesh& mesh = serving.job.layout.mesh;
+  for (const UnitSpec& unit : model.units) {
+    const auto* spec = std::get_if<ExpertsSpec>(&unit);
+    if (spec == nullptr || !shard.buffers.contains(spec->down)) continue;
+    const int64_t copies = spec->chosen * divide_up(mesh.expert_ranks(), mesh.tensor);
+    widest = std::max(widest, copies * (model.hidden_size + shard.buffers.at(spec->down).columns));
   }
   const int64_t logits = shard.buffers.contains(output) ? shard.buffers.at(output).rows : 0;
   return 4 * (serving.limits.tokens * (6 * model.hidden_size + 3 * widest) +
@@ -61,7 +69,7 @@ std::map<WeightId, std::vector<int64_t>> page_shapes(const Job& job, int rank) {
     const auto* spec = std::get_if<AttentionSpec>(&unit);
     if (spec == nullptr) continue;
     const Dimension kv_heads = Dimension::cut(spec->heads, 1, spec->heads / spec->kv_heads);
-    shapes[spec->qkv.weight] = {job.layout.elements_of(at.tensor, kv_heads).size(), 2,
+    shapes[spec->qkv.weight] = {job.layout.elements_of(rank, kv_heads).size(), 2,
                                 page_elements(spec->head_size)};
   }
   return shapes;

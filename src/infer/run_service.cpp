@@ -66,7 +66,7 @@ Step await_step(Channel& head, Generation& generation) {
 void take_steps(Stage& stage, Channel& head) {
   Lifeline& lifeline = stage.generation().rendezvous().lifeline();
   const Doing doing(lifeline, "serving", Doing::waiting);
-  for (Step step; !(step = await_step(head, stage.generation())).tokens.empty();) {
+  for (Step step; !(step = await_step(head, stage.generation())).ends_job;) {
     const Doing running(lifeline, "a step", Doing::waiting);
     if (auto outcome = stage.run(step)) head.send(to_bytes<RankMessage>(std::move(*outcome)));
   }

@@ -19,7 +19,7 @@ Stage::Stage(const ServingJob& serving, const RankSeat& seat)
       generation_(seat, device_.connection(seat)),
       units_(make_units(job_.source.spec)) {
   device_.check_is_own(generation_);
-  tensor_group();
+  peers();
   pipeline_group();
   const Doing doing(seat.rendezvous.lifeline(), "loading the model");
   weights_ = load_packed_weights(serving, shard_of(job_.source.spec, job_.layout, seat.rank),
@@ -31,9 +31,7 @@ Stage::Stage(const ServingJob& serving, const RankSeat& seat)
   }
 }
 
-Communicator& Stage::tensor_group() {
-  return generation_.group("tensor", job_.layout.mesh.tensor_group(generation_.rank()));
-}
+Peers Stage::peers() { return {generation_, job_.layout.mesh}; }
 
 Communicator& Stage::pipeline_group() {
   return generation_.group("pipeline", job_.layout.mesh.pipeline_group(generation_.rank()));
@@ -41,27 +39,38 @@ Communicator& Stage::pipeline_group() {
 
 // A rank has every row's logits for its part of the vocabulary, and gets all of some rows' logits.
 Tensor Stage::whole_rows(const Tensor& logits) {
-  Communicator& group = tensor_group();
+  Communicator& group = peers().tensor;
   if (group.size() == 1 || logits.size(0) == 0) return logits;
-  const auto rows_of = [&](int index) {
-    return even_part(logits.size(0), group.size(), index).size();
-  };
-  const auto width_of = [&](int index) {
-    return job_.layout.items_of(index, job_.source.spec.vocabulary_size).size();
-  };
-  const int64_t mine = rows_of(group.index());
-  Counts sent;
-  Counts received;
+  Counts widths(group.size());
   for (int index = 0; index < group.size(); ++index) {
-    sent.push_back(rows_of(index) * logits.size(1));
-    received.push_back(mine * width_of(index));
+    widths[index] = job_.layout.items_of(index, job_.source.spec.vocabulary_size).size();
   }
-  const Tensor all = logits.new_empty({mine * job_.source.spec.vocabulary_size});
-  group.all_to_all(all, logits, received, sent)->wait();
-  Tensors parts = all.split_with_sizes(received);
-  for (int index = 0; index < group.size(); ++index)
-    parts[index] = parts[index].view({mine, width_of(index)});
-  return at::cat(parts, 1);
+  return at::cat(trade_for_all_columns(group, logits, widths), 1);
+}
+
+// With no tokens of its own, a replica still meets the others in its layers of experts.
+Tensors Stage::run_units(const Batch& batch, Tensors tensors) {
+  const ModelSpec& model = job_.source.spec;
+  Routes routes;
+  const Context context{.model = model,
+                        .strategy = job_.layout,
+                        .batch = batch,
+                        .kernels = device_.kernels(),
+                        .products = device_.kernels(),
+                        .weights = weights_,
+                        .peers = peers(),
+                        .routes = &routes,
+                        .cache = &cache_};
+  const Range mine = job_.layout.stages[at_.pipeline];
+  for (int64_t unit = mine.begin; unit < mine.end; ++unit) {
+    if (batch.size() == 0 && !std::holds_alternative<ExpertsSpec>(model.units[unit])) continue;
+    for (const Phase& phase : units_[unit].phases) {
+      auto started = start_exchanges(context, phase.exchange, phase.compute(context, tensors));
+      tensors.clear();
+      for (Incoming& incoming : started) tensors.push_back(incoming.wait());
+    }
+  }
+  return tensors;
 }
 
 std::optional<Outcome> Stage::run(const Step& step) {
@@ -70,22 +79,18 @@ std::optional<Outcome> Stage::run(const Step& step) {
   drawn_rows.reserve(step.draws.size());
   for (const Draw& draw : step.draws) drawn_rows.push_back(draw.row);
   const Batch batch(step.tokens, step.runs, drawn_rows, device_.options().device());
-  const Context context{model,    job_.layout,    batch,   device_.kernels(), device_.kernels(),
-                        weights_, tensor_group(), nullptr, &cache_};
+  const bool is_last = at_.pipeline + 1 == job_.layout.mesh.pipeline;
+  Tensors tensors = {at::empty({batch.size(), model.hidden_size}, device_.options())};
+  if (batch.size() == 0) {
+    run_units(batch, tensors);
+    return is_last ? std::optional(Outcome()) : std::nullopt;
+  }
 
-  Tensors tensors;
   if (at_.pipeline > 0) {
-    tensors = {at::empty({batch.size(), model.hidden_size}, device_.options())};
     pipeline_group().post({{Message::Direction::receive, at_.pipeline - 1, tensors[0]}})->wait();
   }
-  const Range mine = job_.layout.stages[at_.pipeline];
-  for (const Unit& unit : std::span(units_).subspan(mine.begin, mine.size())) {
-    for (const Phase& phase : unit.phases) {
-      tensors = phase.compute(context, tensors);
-      tensors.back() = start_exchange(context, phase.exchange, tensors.back()).wait();
-    }
-  }
-  if (at_.pipeline + 1 < job_.layout.mesh.pipeline) {
+  tensors = run_units(batch, tensors);
+  if (!is_last) {
     pipeline_group().post({{Message::Direction::send, at_.pipeline + 1, tensors[0]}})->wait();
     return std::nullopt;
   }

@@ -20,8 +20,9 @@ class Stage {
   std::optional<Outcome> run(const Step& step);
 
  private:
-  Communicator& tensor_group();
+  Peers peers();
   Communicator& pipeline_group();
+  Tensors run_units(const Batch& batch, Tensors tensors);
   at::Tensor whole_rows(const at::Tensor& logits);
 
   const Job& job_;

@@ -1,6 +1,7 @@
 #include <ATen/ops/cat.h>
 
 #include "layers/residual.h"
+#include "layers/striped_attention.h"
 
 namespace shardwright {
 namespace {
@@ -45,7 +46,12 @@ Tensor rotate(const Context& context, const Tensor& qkv, const RotarySpec& rotar
   });
 }
 
-Tensor attend(const Kernels& kernels, const Tensor& qkv, const AttentionForm& form) {
+Tensor attend(const Context& context, const Tensor& qkv, const AttentionForm& form) {
+  if (const Mesh& mesh = context.strategy.mesh; mesh.stripes() > 1) {
+    const bool by_ring = mesh.context > 1 && context.strategy.context_mode == ContextMode::ring;
+    return by_ring ? attend_round_ring(context, qkv, form) : attend_by_heads(context, qkv, form);
+  }
+  const Kernels& kernels = context.kernels;
   const Tensor rows = qkv.detach();
   const Kernels::Attended attended = kernels.attend(rows, form);
   return record(qkv, attended.output, [&kernels, rows, attended, form](const Tensor& gradient) {
@@ -63,7 +69,7 @@ Unit make_unit(const AttentionSpec& spec) {
   };
   const auto core = [spec](const Context& context, const Tensor& qkv) {
     const AttentionForm form = local_form(context, spec);
-    if (context.cache == nullptr) return attend(context.kernels, qkv, form);
+    if (context.cache == nullptr) return attend(context, qkv, form);
     return context.kernels.attend_paged(qkv, form, context.cache->at(spec.qkv.weight),
                                         context.batch.page_tables);
   };

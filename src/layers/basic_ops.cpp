@@ -2,6 +2,8 @@
 
 #include <ATen/core/grad_mode.h>
 
+#include "layers/blocks.h"
+
 namespace shardwright {
 
 using at::Tensor;
@@ -13,14 +15,27 @@ Remake or_keep(Remake remake, const Tensor& input) {
   return [kept = input.detach()] { return Incoming{kept}; };
 }
 
+struct Sides {
+  Side input;
+  Side output;
+};
+
+Sides sides_of(const Context& context, WeightId weight) {
+  const bool reads_hidden = context.model.weights[weight].columns.axis == Dimension::Axis::columns;
+  return reads_hidden ? Sides{Side::hidden, Side::features} : Sides{Side::features, Side::hidden};
+}
+
+// These two take the output's gradient in blocks.
 Tensor input_gradient(const Context& context, const Tensor& gradient, WeightId weight) {
-  return context.products.product(gradient, context.weight(weight).values());
+  return from_blocks(context, sides_of(context, weight).input,
+                     context.products.product(gradient, context.weight(weight).values()));
 }
 
 void add_weight_gradient(const Context& context, const Tensor& gradient, WeightId weight,
                          Remake get_input) {
   context.now_or_later([context, gradient, weight, get_input = std::move(get_input)] {
-    context.weight(weight).add_product_gradient(context.products, gradient, get_input().wait());
+    const Tensor input = to_blocks(context, sides_of(context, weight).input, get_input().wait());
+    context.weight(weight).add_product_gradient(context.products, gradient, input);
   });
 }
 
@@ -34,22 +49,26 @@ Tensor project(const Context& context, const Tensor& input, WeightId weight, Rem
   if (const auto& packed = context.weight(weight).packed)
     return context.kernels.project(input, *packed);
   const Remake get_input = or_keep(std::move(remake_input), input);
-  const auto backward = [context, weight, get_input](const Tensor& gradient) {
+  const Sides sides = sides_of(context, weight);
+  const auto backward = [context, weight, sides, get_input](const Tensor& rows) {
     // Only the weight's gradient needs the input, which can be on its way in the meantime.
     Remake started = context.later != nullptr ? get_input : [again = get_input()] { return again; };
+    const Tensor gradient = to_blocks(context, sides.output, rows);
     Tensor result = input_gradient(context, gradient, weight);
     add_weight_gradient(context, gradient, weight, std::move(started));
     return result;
   };
-  return record(input, context.products.product(input.detach(), context.weight(weight).values().t()),
-                backward);
+  const Tensor block = context.products.product(to_blocks(context, sides.input, input.detach()),
+                                                context.weight(weight).values().t());
+  return record(input, from_blocks(context, sides.output, block), backward);
 }
 
 Tensor project_recomputed(const Context& context, const Tensor& input, const Op& inner,
                           WeightId weight, Remake remake_input) {
   const Remake get_input = or_keep(std::move(remake_input), input);
-  const auto backward = [context, inner, weight, get_input](const Tensor& gradient) {
+  const auto backward = [context, inner, weight, get_input](const Tensor& rows) {
     Incoming again = get_input();
+    const Tensor gradient = to_blocks(context, sides_of(context, weight).output, rows);
     const Tensor inner_gradient = input_gradient(context, gradient, weight);
     const auto run_inner = [&](const Tensors& in) { return Tensors{inner(context, in[0])}; };
     Graph graph;

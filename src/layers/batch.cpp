@@ -4,29 +4,45 @@
 
 namespace shardwright {
 
-Batch::Batch(std::span<const Sample> samples, double weight, at::Device device)
-    : target_weight(weight) {
-  std::vector<int64_t> all_tokens;
+template <typename Value>
+at::Tensor Batch::upload_own(const std::vector<Value>& values) const {
+  std::vector<Value> own;
+  for (const int64_t token : stripes.tokens_of({stripe_, stripe_ + 1}))
+    own.push_back(values[token]);
+  return upload(own, tokens.device());
+}
+
+Batch::Batch(std::span<const Sample> samples, double weight, at::Device device, const Mesh& mesh,
+             Coordinates at)
+    : target_weight(weight), stripe_(mesh.stripe(at)) {
+  Sample all;
   std::vector<int64_t> all_positions;
-  std::vector<int64_t> rows;
-  std::vector<int64_t> all_targets;
   for (const Sample& sample : samples) {
-    for (size_t index = 0; index < sample.tokens.size(); ++index) {
-      if (sample.targets[index] != kNoTarget) {
-        rows.push_back(std::ssize(all_tokens));
-        all_targets.push_back(sample.targets[index]);
-      }
-      all_tokens.push_back(sample.tokens[index]);
-    }
+    all.tokens.insert(all.tokens.end(), sample.tokens.begin(), sample.tokens.end());
+    all.targets.insert(all.targets.end(), sample.targets.begin(), sample.targets.end());
     for (const int64_t length : sample.document_lengths) {
       documents.push_back(Range{0, length}.shifted(std::ssize(all_positions)));
       for (int64_t position = 0; position < length; ++position) all_positions.push_back(position);
     }
   }
-  tokens = upload(all_tokens, device);
-  positions = upload(all_positions, device);
+  stripes = {std::ssize(all.tokens), mesh.stripes()};
+
+  std::vector<int64_t> ids;
+  std::vector<int64_t> rows;
+  std::vector<int64_t> row_targets;
+  for (const int64_t token :
+       stripes.tokens_of(Range{0, mesh.columns}.shifted(stripe_ - at.column))) {
+    if (all.targets[token] != kNoTarget) {
+      rows.push_back(std::ssize(ids));
+      row_targets.push_back(all.targets[token]);
+    }
+    ids.push_back(all.tokens[token]);
+  }
+  tokens = upload(ids, device);
   predicting_rows = upload(rows, device);
-  targets = upload(all_targets, device);
+  targets = upload(row_targets, device);
+  positions = upload_own(all_positions);
+  if (stripes.count > 1) stripe_order = upload(stripes.tokens_of({0, stripes.count}), device);
 }
 
 Batch::Batch(const std::vector<TokenId>& ids, std::span<const PagedRun> runs,
@@ -47,7 +63,19 @@ void Batch::use_dropout(double rate, std::span<const Sample> samples, RandomStre
     }
   }
   dropout_rate = rate;
-  dropout_keys = upload(keys, tokens.device());
+  dropout_keys = upload_own(keys);
+}
+
+void Batch::use_balance_loss(double weight, std::span<const Sample> samples) {
+  std::vector<int64_t> numbers;
+  std::vector<float> sizes;
+  for (const Sample& sample : samples) {
+    numbers.insert(numbers.end(), sample.tokens.size(), std::ssize(sizes));
+    sizes.push_back(static_cast<float>(sample.tokens.size()));
+  }
+  balance_weight = weight;
+  sample_of_row = upload_own(numbers);
+  sample_sizes = upload(sizes, tokens.device());
 }
 
 const Batch::Angles& Batch::angles(const RotarySpec& rotary) const {

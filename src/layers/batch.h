@@ -9,17 +9,21 @@
 #include "base/random.h"
 #include "base/range.h"
 #include "data/dataset.h"
+#include "layout/mesh.h"
+#include "layout/stripes.h"
 #include "model/model_spec.h"
 #include "ops/page_tables.h"
 
 namespace shardwright {
 
 /// One microbatch. Its samples lie end to end with no padding, so activations are [tokens, width].
-/// Every stage has all of it, and so knows the size of what it will receive.
+/// Every stage has it, and so knows the size of what it will receive. A rank's rows are the tokens
+/// of its stripe.
 class Batch {
  public:
   /// `weight` is what one target's loss counts for: one over the targets of the whole step.
-  Batch(std::span<const Sample> samples, double weight, at::Device device);
+  Batch(std::span<const Sample> samples, double weight, at::Device device, const Mesh& mesh = {},
+        Coordinates at = {});
 
   /// For serving: the next tokens of some sequences, and the rows whose logits are wanted.
   Batch(const std::vector<TokenId>& ids, std::span<const PagedRun> runs,
@@ -29,8 +33,10 @@ class Batch {
   /// counting from `first_sample`, and its place in that sample.
   void use_dropout(double rate, std::span<const Sample> samples, RandomStream step,
                    int64_t first_sample);
+  /// Turns the load-balancing loss on. `weight` is what one token counts for in it.
+  void use_balance_loss(double weight, std::span<const Sample> samples);
 
-  int64_t size() const { return tokens.size(0); }
+  int64_t size() const { return positions.size(0); }
 
   struct Angles {
     at::Tensor cosines;
@@ -39,17 +45,29 @@ class Batch {
   /// Each token's rotation, computed once for all the layers that share it.
   const Angles& angles(const RotarySpec& rotary) const;
 
+  Stripes stripes;
+  std::vector<Range> documents;  ///< Among all the stripes' tokens.
+  at::Tensor stripe_order;       ///< If there are several stripes, the tokens of each in turn.
+  at::Tensor positions;          ///< Of each row, within its document.
+  // The vocabulary's tables see the rows of all the column group's stripes, one after another.
   at::Tensor tokens;
-  at::Tensor positions;  ///< Within each document.
-  std::vector<Range> documents;
-  at::Tensor predicting_rows;  ///< The tokens that reach the output layer,
+  at::Tensor predicting_rows;  ///< Those that reach the output layer,
   at::Tensor targets;          ///< and in training their targets.
   double target_weight = 0;
   PageTables page_tables;
   double dropout_rate = 0;
   at::Tensor dropout_keys;
+  bool is_filler = false;  ///< It only keeps a replica in step with the others.
+  double balance_weight = 0;
+  at::Tensor sample_of_row;
+  at::Tensor sample_sizes;
 
  private:
+  /// Of a value for each token, those of this rank's rows.
+  template <typename Value>
+  at::Tensor upload_own(const std::vector<Value>& values) const;
+
+  int stripe_ = 0;
   mutable std::deque<std::pair<RotarySpec, Angles>> angles_;
 };
 

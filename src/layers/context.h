@@ -4,8 +4,9 @@
 #include <map>
 #include <vector>
 
-#include "comm/communicator.h"
 #include "layers/batch.h"
+#include "layers/peers.h"
+#include "layers/routes.h"
 #include "layout/layout.h"
 #include "ops/kernels.h"
 #include "ops/weight.h"
@@ -28,18 +29,20 @@ struct Context {
   const Kernels& kernels;
   const Products& products;  ///< For the layers between the embedding and the head.
   Weights& weights;
-  Communicator& tensor_group;
-  WeightWork* later = nullptr;     ///< Set if the backward will be split.
-  const KvCache* cache = nullptr;  ///< Set in serving.
+  Peers peers;
+  Routes* routes = nullptr;  ///< For a unit of experts, from its first phase to its last backward.
+  const ExpertTally* tally = nullptr;  ///< Set in training.
+  WeightWork* later = nullptr;         ///< Set if the backward will be split.
+  const KvCache* cache = nullptr;      ///< Set in serving.
 
   Weight& weight(WeightId id) const { return weights.at(id); }
 
   /// The items of a cut dimension that this rank has.
-  Range share_of(int64_t items) const { return strategy.items_of(tensor_group.index(), items); }
-  bool splits_tokens() const { return strategy.sequence_parallel && tensor_group.size() > 1; }
+  Range share_of(int64_t items) const { return strategy.items_of(peers.tensor.index(), items); }
+  bool splits_tokens() const { return strategy.sequence_parallel && peers.tensor.size() > 1; }
   /// Of a tensor with a row for each token, the rows whose hidden state this rank has.
   at::Tensor own_tokens(const at::Tensor& rows) const {
-    const Range mine = even_part(batch.size(), tensor_group.size(), tensor_group.index());
+    const Range mine = even_part(batch.size(), peers.tensor.size(), peers.tensor.index());
     return splits_tokens() ? rows.slice(0, mine.begin, mine.end) : rows;
   }
 

@@ -1,3 +1,4 @@
+#include "layers/blocks.h"
 #include "layers/dropout.h"
 #include "layers/unit.h"
 
@@ -30,8 +31,12 @@ Tensor look_up(const Context& context, WeightId id, const Tensor& ids, Range hel
 // Vocabulary-parallel: one rank has each token's row, so the sum over ranks is the lookup.
 Unit make_unit(const EmbeddingSpec& spec) {
   const auto tokens = [spec](const Context& context, const Tensors&) {
-    return Tensors{look_up(context, spec.tokens, context.batch.tokens,
-                           context.share_of(context.model.vocabulary_size), spec.padding_token)};
+    const Tensor block =
+        look_up(context, spec.tokens, context.batch.tokens,
+                context.share_of(context.model.vocabulary_size), spec.padding_token);
+    return Tensors{record(
+        block, from_blocks(context, Side::hidden, block.detach()),
+        [context](const Tensor& gradient) { return to_blocks(context, Side::hidden, gradient); })};
   };
   const auto finish = [spec](const Context& context, const Tensors& in) {
     Tensor hidden = in[0];

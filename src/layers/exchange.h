@@ -2,37 +2,41 @@
 
 #include "comm/rows.h"
 #include "layers/context.h"
+#include "ops/autograd.h"
 
 namespace shardwright {
 
-/// What tensor ranks do with a phase's last output. Each is the other's adjoint: they are f and g
-/// in Megatron-LM (arXiv 1909.08053), and under sequence parallelism g and its bar (2205.05198).
+/// What ranks do with a phase's outputs. They come in pairs, and each is the other's adjoint.
 enum class Exchange {
   none,
-  /// Each rank will use every token, for its own heads or neurons. If it has them all already,
-  /// nothing moves. Under sequence parallelism they are gathered.
+
+  // f and g in Megatron-LM (arXiv 1909.08053), and under sequence parallelism g and its bar
+  // (2205.05198).
+  /// Each tensor rank will use every token, for its own heads or neurons. If it has them all
+  /// already, nothing moves. Under sequence parallelism they are gathered.
   fan_out,
-  /// Each rank has a partial sum. All get the whole sum, or under sequence parallelism its rows for
+  /// Each has a partial sum. All get the whole sum, or under sequence parallelism its rows for
   /// their own tokens.
   sum,
+
+  /// Each tensor rank goes on with its own tokens alone. Under sequence parallelism it has no
+  /// others.
+  split,
+  join,
+
+  /// Rows go to the ranks that have their experts, by the context's Routes.
+  dispatch,
+  combine,
 };
 
 /// What backward does with the gradient.
-inline Exchange adjoint(Exchange exchange) {
-  if (exchange == Exchange::none) return exchange;
-  return exchange == Exchange::sum ? Exchange::fan_out : Exchange::sum;
-}
+Exchange adjoint(Exchange exchange);
 
-inline bool communicates(Exchange exchange, bool splits_tokens) {
-  return exchange == Exchange::sum || (exchange == Exchange::fan_out && splits_tokens);
-}
+bool communicates(Exchange exchange, const Strategy& strategy);
 
-inline Incoming start_exchange(const Context& context, Exchange exchange, const at::Tensor& rows) {
-  Communicator& group = context.tensor_group;
-  if (!communicates(exchange, context.splits_tokens())) return {rows};
-  if (exchange == Exchange::fan_out) return gather_rows(group, rows, context.batch.size());
-  return context.splits_tokens() ? sum_and_scatter_rows(group, rows)
-                                 : Incoming{rows, group.all_reduce(rows)};
-}
+Incoming start_exchange(const Context& context, Exchange exchange, const at::Tensor& rows);
+/// Of several outputs, the first is the hidden state, which rides along untouched.
+std::vector<Incoming> start_exchanges(const Context& context, Exchange exchange,
+                                      const Tensors& outputs);
 
 }  // namespace shardwright

@@ -3,6 +3,7 @@
 #include <ATen/ops/stack.h>
 
 #include "layers/basic_ops.h"
+#include "layers/blocks.h"
 
 namespace shardwright {
 namespace {
@@ -12,7 +13,7 @@ using at::Tensor;
 // The rows whose logits are held at once: 64 MB of them on a CPU and 2 GB on a GPU, or enough to
 // keep the matrix products efficient.
 int64_t rows_at_once(const Context& context, const Tensor& hidden) {
-  const int64_t widest = divide_up(context.model.vocabulary_size, context.tensor_group.size());
+  const int64_t widest = divide_up(context.model.vocabulary_size, context.peers.tensor.size());
   return std::max<int64_t>(256, (hidden.is_cpu() ? 16 << 20 : 512 << 20) / widest);
 }
 
@@ -27,7 +28,7 @@ Tensor cross_entropy(const Context& context, const Tensor& logits, const Tensor&
   const Tensor target_logits = logits.gather(1, columns).squeeze(1).masked_fill_(elsewhere, 0);
   const auto [maximum, sum] = context.kernels.exponentiate(logits);
 
-  Communicator& group = context.tensor_group;
+  Communicator& group = context.peers.tensor;
   const Tensor mine = at::stack({maximum, sum, target_logits});
   const Tensor gathered = mine.new_empty({group.size(), 3, mine.size(1)});
   group.all_gather(gathered, mine, Counts(group.size(), mine.numel()))->wait();
@@ -65,6 +66,7 @@ Tensor output_loss(const Context& context, const Tensor& input, Weight& output) 
     const Tensor slopes =
         hidden.scalar_type() == at::kFloat ? logits : hidden.new_empty(logits.sizes());
     context.kernels.multiply(logits, Result::overwrite, part(hidden), output.values().t());
+    context.peers.columns.all_reduce(logits)->wait();  // Each has used only its own channels.
     loss.add_(cross_entropy(context, logits, part(context.batch.targets), slopes));
     if (!at::GradMode::is_enabled()) continue;
     context.kernels.multiply(part(gradient), Result::overwrite, slopes, output.values());
@@ -87,7 +89,10 @@ Unit make_unit(const HeadSpec& spec) {
   };
   // Prompts have no targets, so in a conversation most rows never reach the output layer.
   const auto loss = [spec](const Context& context, const Tensors& in) {
-    const Tensor rows = in[0].index_select(0, context.batch.predicting_rows);
+    const Tensor block = record(
+        in[0], to_blocks(context, Side::hidden, in[0].detach()),
+        [context](const Tensor& gradient) { return from_blocks(context, Side::hidden, gradient); });
+    const Tensor rows = block.index_select(0, context.batch.predicting_rows);
     return Tensors{context.batch.targets.defined()
                        ? output_loss(context, rows, context.weight(spec.output))
                        : project(context, rows, spec.output)};

@@ -39,7 +39,6 @@ Tensor partial_sum(const Context& context, const Branch& branch, const Tensor& h
 }  // namespace
 
 Unit residual_unit(const Branch& branch) {
-  // The hidden state rides along as the first tensor; exchanges touch only the last.
   const auto enter = [norm = branch.norm](const Context& context, const Tensors& in) {
     return Tensors{in[0], normalize(context, in[0], norm)};
   };

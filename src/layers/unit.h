@@ -26,6 +26,7 @@ struct Unit {
 Unit make_unit(const EmbeddingSpec& spec);
 Unit make_unit(const AttentionSpec& spec);
 Unit make_unit(const MlpSpec& spec);
+Unit make_unit(const ExpertsSpec& spec);
 Unit make_unit(const HeadSpec& spec);
 
 inline std::vector<Unit> make_units(const ModelSpec& model) {

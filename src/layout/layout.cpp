@@ -16,7 +16,7 @@ void check_tensor_ranks(const ModelSpec& model, int ranks) {
   for (const WeightSpec& weight : model.weights) {
     // Every dimension that is cut anywhere cuts the rows of some weight.
     const Dimension& rows = weight.segments.front().rows;
-    if (rows.split && rows.items < most) {
+    if (rows.axis == Dimension::Axis::tensor && rows.items < most) {
       most = rows.items;
       tightest = &weight;
     }
@@ -28,6 +28,31 @@ void check_tensor_ranks(const ModelSpec& model, int ranks) {
       "for the other ranks",
       ranks, model.tensors[segment.tensor].name, most, segment.rows.width > 1 ? "heads" : "rows",
       most);
+}
+
+void check_columns(const ModelSpec& model, const Mesh& mesh) {
+  if (mesh.columns <= model.hidden_size) return;
+  throw InputError("--tp {}x{} is too many: the hidden state has only {} channels to share out",
+                   mesh.tensor, mesh.columns, model.hidden_size);
+}
+
+void check_expert_ranks(const ModelSpec& model, const Mesh& mesh) {
+  if (mesh.expert_ranks() == 1) return;
+  const auto stack = std::ranges::find_if(model.weights, &WeightSpec::of_experts);
+  if (stack == model.weights.end()) {
+    throw InputError("{} needs a mixture of experts, and this {} model has none; leave it out",
+                     mesh.experts > 1 ? "--ep" : "--etp", model.family);
+  }
+  if (mesh.experts > model.experts) {
+    throw InputError(
+        "--ep {} is too many: a layer has only {} experts; use --ep {} or less, and "
+        "--etp to split each",
+        mesh.experts, model.experts, model.experts);
+  }
+  if (const int64_t neurons = stack->segments.front().rows.items; mesh.expert_tensor > neurons) {
+    throw InputError("--etp {} is too many: an expert has only {} neurons; use --etp {} or less",
+                     mesh.expert_tensor, neurons, neurons);
+  }
 }
 
 void check_stages(const ModelSpec& model, const Schedule& schedule) {
@@ -52,10 +77,16 @@ void check_stages(const ModelSpec& model, const Schedule& schedule) {
 void check_zero_group(const Strategy& strategy) {
   if (!strategy.zero_group) return;
   if (strategy.zero == 0) throw InputError("--zero-group needs --zero 1, 2 or 3");
-  if (*strategy.zero_group > strategy.mesh.data) {
-    throw InputError("--zero-group {} is more than the --dp {} replicas; use {} or less",
-                     *strategy.zero_group, strategy.mesh.data, strategy.mesh.data);
+  const Mesh& mesh = strategy.mesh;
+  if (*strategy.zero_group > mesh.copies()) {
+    throw InputError(
+        "--zero-group {} is more than the --dp {}{} replicas; use {} or less", *strategy.zero_group,
+        mesh.data, mesh.context > 1 ? fmt::format(" x --cp {}", mesh.context) : "", mesh.copies());
   }
+}
+
+std::vector<int> members_at(const std::vector<int>& group, Range places) {
+  return {group.begin() + places.begin, group.begin() + places.end};
 }
 
 std::vector<std::vector<int>> positions_of_weights(const ModelSpec& model, const Layout& layout) {
@@ -79,23 +110,45 @@ Range Strategy::items_of(int tensor_index, int64_t items) const {
                                : weighted_part(items, tensor_shares, tensor_index);
 }
 
-Range Strategy::zero_replicas(int replica) const {
-  const int size = zero == 0 ? 1 : zero_group.value_or(mesh.data);
-  const int first = replica / size * size;
-  return {first, std::min(first + size, mesh.data)};
+Range Strategy::elements_of(int rank, const Dimension& dimension) const {
+  const int64_t items = dimension.items;
+  switch (dimension.axis) {
+    case Dimension::Axis::tensor:
+      return dimension.share(items_of(mesh.coordinates(rank).tensor, items));
+    case Dimension::Axis::columns:
+      return dimension.share(even_part(items, mesh.columns, mesh.coordinates(rank).column));
+    case Dimension::Axis::expert_tensor:
+      return dimension.share(even_part(items, mesh.expert_tensor, mesh.expert_seat(rank).slice));
+    case Dimension::Axis::none:
+      break;
+  }
+  return {0, dimension.size()};
+}
+
+Range Strategy::zero_copies(int copy, int copies) const {
+  const int size = zero == 0 ? 1 : zero_group.value_or(copies);
+  const int first = copy / size * size;
+  return {first, std::min(first + size, copies)};
 }
 
 std::vector<int> Strategy::zero_ranks(int rank) const {
-  const Range replicas = zero_replicas(mesh.coordinates(rank).data);
-  const std::vector<int> all = mesh.data_group(rank);
-  return {all.begin() + replicas.begin, all.begin() + replicas.end};
+  return members_at(mesh.copy_group(rank),
+                    zero_copies(mesh.copy(mesh.coordinates(rank)), mesh.copies()));
+}
+
+std::vector<int> Strategy::expert_zero_ranks(int rank) const {
+  return members_at(mesh.expert_copy_group(rank),
+                    zero_copies(mesh.expert_seat(rank).copy, mesh.expert_copies()));
 }
 
 Layout make_layout(const ModelSpec& model, const Strategy& strategy, int64_t sequence_length) {
   const Mesh& mesh = strategy.mesh;
+  const bool has_exchanges_to_hide = mesh.tensor > 1 || mesh.expert_ranks() > 1;
   Layout layout{strategy, choose_schedule(strategy.schedule, mesh.pipeline, strategy.chunks,
-                                          /*keeps_pairs=*/mesh.tensor > 1)};
+                                          /*keeps_pairs=*/has_exchanges_to_hide)};
   check_tensor_ranks(model, mesh.tensor);
+  check_columns(model, mesh);
+  check_expert_ranks(model, mesh);
   check_stages(model, layout.pipeline);
   check_zero_group(strategy);
   std::vector<double> costs;

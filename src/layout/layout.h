@@ -18,6 +18,12 @@ enum class Recompute {
   full,       ///< Everything in a unit but its input.
 };
 
+/// How attention reaches the tokens of other stripes.
+enum class ContextMode {
+  ring,     ///< Keys and values pass from rank to rank (arXiv 2310.01889).
+  ulysses,  ///< Ranks trade their tokens of all heads for all tokens of some (arXiv 2309.14509).
+};
+
 /// How a user asks for a model to be split. It changes speed and memory, never the result.
 struct Strategy {
   Mesh mesh;
@@ -38,15 +44,16 @@ struct Strategy {
   /// default they take the same.
   std::vector<double> tensor_shares;
   std::vector<double> stage_shares;
+  ContextMode context_mode = ContextMode::ring;
 
   /// Of heads, neurons or the vocabulary, those that a tensor rank has.
   Range items_of(int tensor_index, int64_t items) const;
-  Range elements_of(int tensor_index, const Dimension& dimension) const {
-    return dimension.share(items_of(tensor_index, dimension.items));
-  }
-  /// The replicas with which `replica` shares a copy. The last group may be smaller.
-  Range zero_replicas(int replica) const;
+  Range elements_of(int rank, const Dimension& dimension) const;
+  /// Of so many copies of a weight, those that share one out with `copy`. The last group may be
+  /// smaller.
+  Range zero_copies(int copy, int copies) const;
   std::vector<int> zero_ranks(int rank) const;
+  std::vector<int> expert_zero_ranks(int rank) const;
 };
 
 /// A Strategy, checked against a model and worked out.

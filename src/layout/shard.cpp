@@ -35,12 +35,21 @@ std::vector<Range> cut_at_edges(Range whole, const std::vector<Holding>& holding
 class Placement {
  public:
   Placement(const ModelSpec& model, const Layout& layout, WeightId id)
-      : layout_(layout), id_(id), weight_(model.weights[id]), is_matrix_(model.is_matrix(id)) {}
+      : model_(model),
+        layout_(layout),
+        id_(id),
+        weight_(model.weights[id]),
+        holdings_(weight_.segments.size()) {
+    const int ranks = layout.mesh.stage_ranks();
+    for (const int position : layout.positions_of[id]) {
+      for (int index = 0; index < ranks; ++index) add_holdings(position * ranks + index);
+    }
+  }
 
   void add_to(Shard& shard, int rank) const {
-    shard.buffers[id_] = buffer_at(layout_.mesh.coordinates(rank));
+    shard.buffers[id_] = buffer_of(rank);
     for (size_t segment = 0; segment < weight_.segments.size(); ++segment) {
-      const std::vector<Holding> holdings = holdings_of(segment);
+      const std::vector<Holding>& holdings = holdings_[segment];
       const auto mine = std::ranges::find(holdings, rank, &Holding::rank);
       if (mine == holdings.end()) continue;
       for (const Range rows : cut_at_edges(mine->box.rows, holdings, &Box::rows)) {
@@ -53,45 +62,45 @@ class Placement {
   }
 
  private:
-  Shard::Buffer buffer_at(Coordinates at) const {
-    Shard::Buffer buffer{.columns = layout_.elements_of(at.tensor, weight_.columns).size()};
+  // The rows of a segment's tensor that lie in the rank's buffer.
+  Range rows_of(int rank, const WeightSpec::Segment& segment) const {
+    const Mesh& mesh = layout_.mesh;
+    const Range experts = even_part(model_.experts, mesh.experts, mesh.expert_seat(rank).shard);
+    if (weight_.of_experts && !experts.contains(segment.expert)) return {};
+    return layout_.elements_of(rank, segment.rows).shifted(segment.first_row);
+  }
+
+  Shard::Buffer buffer_of(int rank) const {
+    Shard::Buffer buffer{.columns = layout_.elements_of(rank, weight_.columns).size(),
+                         .of_experts = weight_.of_experts};
     for (const WeightSpec::Segment& segment : weight_.segments) {
-      buffer.rows += layout_.elements_of(at.tensor, segment.rows).size();
+      buffer.rows += rows_of(rank, segment).size();
     }
+    const Mesh& mesh = layout_.mesh;
+    const int copy =
+        weight_.of_experts ? mesh.expert_seat(rank).copy : mesh.copy(mesh.coordinates(rank));
+    const int copies = weight_.of_experts ? mesh.expert_copies() : mesh.copies();
     // Vectors are too small to be worth a collective each, so every replica keeps them whole.
-    const Range group = is_matrix_ ? layout_.zero_replicas(at.data) : Range{at.data, at.data + 1};
+    const Range group =
+        model_.is_matrix(id_) ? layout_.zero_copies(copy, copies) : Range{copy, copy + 1};
     buffer.sharded = group.size() > 1;
     buffer.transient = buffer.sharded && layout_.zero == 3;
-    buffer.kept = even_part(buffer.rows, group.size(), at.data - group.begin);
+    buffer.kept = even_part(buffer.rows, group.size(), copy - group.begin);
     return buffer;
   }
 
-  Holding holding_at(Coordinates at, size_t segment) const {
-    const auto share = [&](size_t index) {
-      const WeightSpec::Segment& each = weight_.segments[index];
-      return layout_.elements_of(at.tensor, each.rows).shifted(each.first_row);
-    };
+  void add_holdings(int rank) {
+    const Range kept_of_buffer = buffer_of(rank).kept;
+    const Range columns = layout_.elements_of(rank, weight_.columns);
     int64_t rows_before = 0;
-    for (size_t index = 0; index < segment; ++index) rows_before += share(index).size();
-    const Range kept = buffer_at(at).kept.shifted(share(segment).begin - rows_before);
-    const Range rows = share(segment).within(kept);
-    return {layout_.mesh.rank(at),
-            {rows, layout_.elements_of(at.tensor, weight_.columns)},
-            rows.begin - kept.begin};
-  }
-
-  // By ascending rank, leaving out ranks that keep none of the segment.
-  std::vector<Holding> holdings_of(size_t segment) const {
-    std::vector<Holding> holdings;
-    for (const int position : layout_.positions_of[id_]) {
-      for (int replica = 0; replica < layout_.mesh.data; ++replica) {
-        for (int index = 0; index < layout_.mesh.tensor; ++index) {
-          const Holding holding = holding_at({index, replica, position}, segment);
-          if (!holding.box.rows.empty()) holdings.push_back(holding);
-        }
+    for (size_t segment = 0; segment < weight_.segments.size(); ++segment) {
+      const Range share = rows_of(rank, weight_.segments[segment]);
+      const Range kept = kept_of_buffer.shifted(share.begin - rows_before);
+      if (const Range rows = share.within(kept); !rows.empty()) {
+        holdings_[segment].push_back({rank, {rows, columns}, rows.begin - kept.begin});
       }
+      rows_before += share.size();
     }
-    return holdings;
   }
 
   Cell make_cell(int tensor, Box box, const Holding& mine, const std::vector<Holding>& all) const {
@@ -103,8 +112,8 @@ class Placement {
     for (const Holding& holding : all) {
       if (holding.box.contains(box)) cell.holders.push_back(holding.rank);
     }
-    // Stages and replicas always see different work. Tensor ranks do so between exchanges, and
-    // under sequence parallelism everywhere.
+    // Stages, replicas and stripes always see different work. Tensor ranks do so between
+    // exchanges, and under sequence parallelism everywhere.
     const auto tensor_index = [&](int rank) { return layout_.mesh.coordinates(rank).tensor; };
     cell.contributes = weight_.sees_split_activations || layout_.sequence_parallel ||
                        tensor_index(cell.holders.front()) == tensor_index(mine.rank);
@@ -112,16 +121,32 @@ class Placement {
     return cell;
   }
 
+  const ModelSpec& model_;
   const Layout& layout_;
   WeightId id_;
   const WeightSpec& weight_;
-  bool is_matrix_;
+  // For each segment, by ascending rank, leaving out ranks that keep none of it.
+  std::vector<std::vector<Holding>> holdings_;
 };
 
 }  // namespace
 
 std::span<const Cell> Shard::cells_of(WeightId id) const {
   return std::ranges::equal_range(cells, id, {}, &Cell::weight);
+}
+
+// All who hold an expert stack the same rows, so they all find the same cells next to each other.
+std::vector<Cell> Shard::joined_cells_of(WeightId id) const {
+  const bool joins = buffers.at(id).of_experts;
+  std::vector<Cell> joined;
+  for (const Cell& cell : cells_of(id)) {
+    if (joins && !joined.empty() && joined.back().holders == cell.holders) {
+      joined.back().local.rows.end = cell.local.rows.end;
+    } else {
+      joined.push_back(cell);
+    }
+  }
+  return joined;
 }
 
 Shard shard_of(const ModelSpec& model, const Layout& layout, int rank) {

@@ -41,13 +41,14 @@ struct Cell {
 /// replicas. Loading, summing gradients, norms and saving all read this one table, and know nothing
 /// of those cases.
 struct Shard {
-  /// What ops multiply by: a tensor rank's share of a weight.
+  /// What ops multiply by: a tensor rank's share of a weight, or an expert rank's.
   struct Buffer {
     int64_t rows = 0;
     int64_t columns = 0;
     bool sharded = false;    ///< Whether a ZeRO group deals its rows out, by `even_part`.
     bool transient = false;  ///< Whether it is whole only while an op uses it, as in ZeRO-3.
     Range kept;              ///< The rows that this rank stores and updates.
+    bool of_experts = false;
   };
 
   std::map<WeightId, Buffer> buffers;
@@ -55,6 +56,9 @@ struct Shard {
   std::vector<Cell> cells;
 
   std::span<const Cell> cells_of(WeightId id) const;
+  /// The same, with the many cells of a stack of experts joined where their holders agree. Only
+  /// `local` says where a joined cell lies.
+  std::vector<Cell> joined_cells_of(WeightId id) const;
 };
 
 Shard shard_of(const ModelSpec& model, const Layout& layout, int rank);

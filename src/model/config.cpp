@@ -61,6 +61,10 @@ std::vector<std::string> Config::texts(const std::string& key) const {
   return get<std::vector<std::string>>(key, std::vector<std::string>{}, "a list of strings");
 }
 
+std::vector<int64_t> Config::integers(const std::string& key) const {
+  return get<std::vector<int64_t>>(key, std::vector<int64_t>{}, "a list of whole numbers");
+}
+
 Config Config::section(const std::string& key) const {
   const Json* field = find(key);
   if (field != nullptr && !field->is_object()) refuse(key, "it must be an object");

@@ -28,6 +28,7 @@ class Config {
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
   std::vector<std::string> texts(const std::string& key) const;
+  std::vector<int64_t> integers(const std::string& key) const;
   /// The object under `key`; an empty one if it is absent.
   Config section(const std::string& key) const;
 

@@ -1,5 +1,7 @@
 #include "model/model_builder.h"
 
+#include <fmt/format.h>
+
 namespace shardwright {
 
 using Form = TensorSpec::Form;
@@ -27,7 +29,8 @@ WeightId ModelBuilder::vector(const std::string& name, int64_t size, float value
 }
 
 WeightId ModelBuilder::table(const std::string& name, Dimension rows) {
-  WeightSpec weight{.columns = Dimension::whole(model_.hidden_size)};
+  const bool is_whole = rows.axis == Dimension::Axis::none;
+  WeightSpec weight{.columns = is_whole ? Dimension::whole(model_.hidden_size) : hidden()};
   stack(weight, {.name = name + ".weight", .initial_deviation = deviation_}, {rows});
   return add(weight);
 }
@@ -50,8 +53,7 @@ NormSpec ModelBuilder::head_norm(const std::string& name, int64_t head_size, flo
 }
 
 LinearSpec ModelBuilder::column_parallel(const std::vector<Projection>& projections, bool bias) {
-  WeightSpec matrix{.columns = Dimension::whole(model_.hidden_size),
-                    .sees_split_activations = true};
+  WeightSpec matrix{.columns = hidden(), .sees_split_activations = true};
   WeightSpec offsets{.sees_split_activations = true};
   for (const auto& [name, outputs] : projections) {
     stack(matrix, {.name = name + ".weight", .form = form_, .initial_deviation = deviation_},
@@ -68,10 +70,35 @@ LinearSpec ModelBuilder::row_parallel(const std::string& name, Dimension inputs,
   WeightSpec matrix{.columns = inputs, .sees_split_activations = true};
   stack(matrix,
         {.name = name + ".weight", .form = form_, .initial_deviation = deviation_ * initial_scale},
-        {Dimension::whole(model_.hidden_size)});
+        {hidden()});
   LinearSpec linear{.weight = add(matrix)};
   if (bias) linear.bias = vector(name + ".bias", model_.hidden_size, 0);
   return linear;
+}
+
+WeightId ModelBuilder::router(const std::string& name) {
+  const WeightId id = table(name, Dimension::whole(model_.experts));
+  model_.weights[id].sees_split_activations = true;
+  return id;
+}
+
+std::pair<WeightId, WeightId> ModelBuilder::experts(const std::string& prefix,
+                                                    const ExpertParts& parts, int64_t neurons) {
+  const Dimension wide{.items = neurons, .axis = Dimension::Axis::expert_tensor};
+  const Dimension narrow = Dimension::whole(model_.hidden_size);
+  WeightSpec up{.columns = narrow, .sees_split_activations = true, .of_experts = true};
+  WeightSpec down{.columns = wide, .sees_split_activations = true, .of_experts = true};
+  for (int64_t expert = 0; expert < model_.experts; ++expert) {
+    const auto stack_part = [&](WeightSpec& weight, const std::string& part, Dimension rows) {
+      const std::string name = fmt::format("{}{}.{}.weight", prefix, expert, part);
+      stack(weight, {.name = name, .initial_deviation = deviation_}, {rows});
+      weight.segments.back().expert = expert;
+    };
+    stack_part(up, parts.gate, wide);
+    stack_part(up, parts.up, wide);
+    stack_part(down, parts.down, narrow);
+  }
+  return {add(std::move(up)), add(std::move(down))};
 }
 
 }  // namespace shardwright

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "model/model_spec.h"
@@ -34,7 +35,21 @@ class ModelBuilder {
   LinearSpec row_parallel(const std::string& name, Dimension inputs, bool bias,
                           float initial_scale = 1);
 
+  /// A matrix that every rank has whole, and multiplies its own tokens by.
+  WeightId router(const std::string& name);
+  /// The weights of the model's experts, whose modules are named `prefix`, a number and a part.
+  struct ExpertParts {
+    std::string gate;
+    std::string up;
+    std::string down;
+  };
+  std::pair<WeightId, WeightId> experts(const std::string& prefix, const ExpertParts& parts,
+                                        int64_t neurons);
+
  private:
+  Dimension hidden() const {
+    return {.items = model_.hidden_size, .axis = Dimension::Axis::columns};
+  }
   /// Adds the tensor, and stacks it under what `weight` already has.
   void stack(WeightSpec& weight, TensorSpec tensor, const std::vector<Dimension>& rows);
   WeightId add(WeightSpec weight);

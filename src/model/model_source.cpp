@@ -9,6 +9,7 @@
 #include "files/hub.h"
 #include "model/config.h"
 #include "model/read_model_spec.h"
+#include "model/stacked_experts.h"
 
 namespace shardwright {
 namespace {
@@ -142,6 +143,7 @@ TensorFiles scratch_tensors(const ModelSpec& model) {
 }
 
 TensorFiles match_tensors(const ModelSpec& model, StoredTensors stored, const fs::path& origin) {
+  if (model.expert_layers > 0) unstack_experts(model, stored);
   TensorFiles matched;
   for (const TensorSpec& tensor : model.tensors) {
     auto found = stored.extract(tensor.name);

@@ -36,7 +36,6 @@ std::vector<int64_t> TensorSpec::stored_shape() const {
 }
 
 Range Dimension::share(Range mine) const {
-  if (!split) return {0, size()};
   return {mine.begin / sharing * width, divide_up(mine.end, sharing) * width};
 }
 
@@ -60,6 +59,9 @@ std::vector<WeightId> weights_of(const UnitSpec& unit) {
                    list.add_all(spec.norm, spec.qkv, spec.query_norm, spec.key_norm, spec.output);
                  },
                  [&](const MlpSpec& spec) { list.add_all(spec.norm, spec.up, spec.down); },
+                 [&](const ExpertsSpec& spec) {
+                   list.add_all(spec.norm, spec.router, spec.up, spec.down);
+                 },
                  [&](const HeadSpec& spec) { list.add_all(spec.norm, spec.output); },
              },
              unit);
@@ -77,6 +79,10 @@ double forward_flops(const ModelSpec& model, const UnitSpec& unit, int64_t seque
                    4.0 * keys * spec.heads * spec.head_size;
           },
           [&](const MlpSpec& spec) { return product(spec.up.weight) + product(spec.down.weight); },
+          [&](const ExpertsSpec& spec) {
+            return product(spec.router) +
+                   (product(spec.up) + product(spec.down)) * spec.chosen / model.experts;
+          },
           [&](const HeadSpec& spec) { return product(spec.output); },
       },
       unit);

@@ -26,16 +26,23 @@ struct TensorSpec {
   std::vector<int64_t> stored_shape() const;
 };
 
-/// One dimension of a weight, and how tensor parallelism cuts it.
+/// One dimension of a weight, and which ranks cut it.
 struct Dimension {
+  enum class Axis {
+    none,
+    tensor,
+    columns,  ///< The second axis of 2-D tensor parallelism, which cuts the hidden state.
+    expert_tensor,
+  };
+
   int64_t items = 1;    ///< What is dealt out to the ranks: heads, neurons or tokens.
   int64_t width = 1;    ///< Elements that stay together, such as one head's.
   int64_t sharing = 1;  ///< Items that use the same elements, as query heads do a KV head.
-  bool split = false;
+  Axis axis = Axis::none;
 
   static Dimension whole(int64_t size) { return {.items = size}; }
   static Dimension cut(int64_t items, int64_t width = 1, int64_t sharing = 1) {
-    return {items, width, sharing, true};
+    return {items, width, sharing, Axis::tensor};
   }
 
   int64_t size() const { return items / sharing * width; }
@@ -50,13 +57,16 @@ struct WeightSpec {
     int tensor = 0;  ///< Index into ModelSpec::tensors.
     int64_t first_row = 0;
     Dimension rows;
+    int64_t expert = 0;
   };
 
   std::vector<Segment> segments;
   Dimension columns;
-  /// Whether it is used where a tensor rank sees only its own heads or neurons. If so, ranks that
-  /// hold the same element each get a part of its gradient. If not, each gets all of it.
+  /// Whether it is used where a tensor rank sees only its own heads, neurons or tokens. If so,
+  /// ranks that hold the same element each get a part of its gradient. If not, each gets all of it.
   bool sees_split_activations = false;
+  /// Whether it stacks the same matrix of every expert. A rank has only its own experts' segments.
+  bool of_experts = false;
 };
 
 /// Index into ModelSpec::weights. Tied layers name the same one.
@@ -109,13 +119,25 @@ struct MlpSpec {
   Activation activation = Activation::swiglu;
 };
 
+/// SwiGLU MLPs, of which a router chooses a few for each token.
+struct ExpertsSpec {
+  NormSpec norm;
+  WeightId router = 0;
+  WeightId up = 0;  ///< For each expert in turn, its gate and its up projection.
+  WeightId down = 0;
+  int64_t chosen = 0;  ///< Experts for each token.
+  bool normalizes_gates =
+      false;          ///< Whether the chosen experts' probabilities are scaled to sum to 1.
+  int64_t layer = 0;  ///< Among the layers that have experts.
+};
+
 struct HeadSpec {
   NormSpec norm;
   WeightId output = 0;
 };
 
 /// The smallest slice of a model that a pipeline stage can hold.
-using UnitSpec = std::variant<EmbeddingSpec, AttentionSpec, MlpSpec, HeadSpec>;
+using UnitSpec = std::variant<EmbeddingSpec, AttentionSpec, MlpSpec, ExpertsSpec, HeadSpec>;
 
 /// A model as plain data: what the engine builds and what the layout is computed from.
 struct ModelSpec {
@@ -126,6 +148,9 @@ struct ModelSpec {
   /// What a checkpoint of the model without its head leaves off the front of every name.
   std::string base_prefix;
   bool config_has_dropout = false;
+  int64_t experts = 0;  ///< In each layer that has them.
+  int64_t expert_layers = 0;
+  double balance_loss = 0;  ///< The weight that the config gives it.
 
   std::vector<TensorSpec> tensors;
   std::vector<WeightSpec> weights;

@@ -19,9 +19,13 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
-    Family{"gpt2", "GPT2", describe_gpt2},          Family{"llama", "Llama", describe_llama},
-    Family{"mistral", "Mistral", describe_mistral}, Family{"qwen2", "Qwen2", describe_qwen2},
+    Family{"gpt2", "GPT2", describe_gpt2},
+    Family{"llama", "Llama", describe_llama},
+    Family{"mistral", "Mistral", describe_mistral},
+    Family{"mixtral", "Mixtral", describe_mixtral},
+    Family{"qwen2", "Qwen2", describe_qwen2},
     Family{"qwen3", "Qwen3", describe_qwen3},
+    Family{"qwen3_moe", "Qwen3Moe", describe_qwen3_moe},
 };
 
 const Family& find_family(const Config& config) {

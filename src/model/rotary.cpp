@@ -60,7 +60,8 @@ void scale_yarn(RotarySpec& rotary, const Config& scaling, double theta, int64_t
 
 }  // namespace
 
-RotarySpec read_rotary(const Config& config, int64_t head_size, int64_t context_length) {
+RotarySpec read_rotary(const Config& config, int64_t head_size, int64_t context_length,
+                       double default_theta) {
   config.ignore({"rope_parameters"});
   const Config scaling =
       config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
@@ -70,7 +71,7 @@ RotarySpec read_rotary(const Config& config, int64_t head_size, int64_t context_
     }
   }
   if (head_size % 2 != 0) config.refuse("head_dim", "rotation needs heads of an even size");
-  const double theta = scaling.number("rope_theta", config.number("rope_theta", 10000));
+  const double theta = scaling.number("rope_theta", config.number("rope_theta", default_theta));
   const std::string original = "original_max_position_embeddings";
   const int64_t original_length = config.size(original, scaling.size(original, context_length));
 

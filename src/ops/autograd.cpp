@@ -60,6 +60,15 @@ at::Tensor record(const at::Tensor& input, const at::Tensor& output,
       .front();
 }
 
+at::Tensor record_many(const Tensors& inputs, const at::Tensor& output,
+                       std::function<Tensors(const at::Tensor&)> backward) {
+  return attach(inputs, {output},
+                [backward = std::move(backward)](const Tensors& gradients) {
+                  return backward(gradients.front().contiguous());
+                })
+      .front();
+}
+
 struct Graph::Ends {
   autograd::edge_list outputs;
   Tensors input_gradients;

@@ -15,6 +15,9 @@ using Tensors = std::vector<at::Tensor>;
 /// then freed. An op with no differentiable input passes, and returns, an undefined tensor.
 at::Tensor record(const at::Tensor& input, const at::Tensor& output,
                   std::function<at::Tensor(const at::Tensor&)> backward);
+/// The same for an op of several inputs.
+at::Tensor record_many(const Tensors& inputs, const at::Tensor& output,
+                       std::function<Tensors(const at::Tensor&)> backward);
 
 /// The autograd graph of one function call, cut off from what came before and what comes after. It
 /// keeps only what backward needs, not the inputs or outputs themselves.

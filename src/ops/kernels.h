@@ -41,8 +41,14 @@ class Kernels : public Products {
     Tensor log_sum_exp;  ///< [heads, rows]
   };
   virtual Attended attend(const Tensor& qkv, const AttentionForm& form) const;
+  /// `attended` may be the result over more keys than these, which then get their part of its
+  /// gradient.
   virtual Tensor attend_backward(const Tensor& gradient, const Tensor& qkv,
                                  const Attended& attended, const AttentionForm& form) const;
+
+  /// Row i of the result is the sum of the rows that row i of `places` names. A place of -1 is
+  /// none.
+  virtual Tensor sum_rows(const Tensor& rows, const Tensor& places) const;
 
   // Serving's two, on fp32 activations.
   /// `input` times the transposed weight.

@@ -79,7 +79,7 @@ Tensor Kernels::attend_backward(const Tensor& gradient, const Tensor& qkv, const
                          .split_with_sizes({form.heads(), form.kv_heads(), form.kv_heads()});
 
   for_each_block(heads, form, [&](Range queries, Range keys, const Tensor& scores) {
-    const Tensor weights = scores.softmax(-1);
+    const Tensor weights = scores.sub_(rows_of(attended.log_sum_exp, queries).unsqueeze(2)).exp_();
     const Tensor pull = rows_of(upstream, queries).bmm(rows_of(heads.values, keys).mT());
     const Tensor slopes = pull.sub_(rows_of(mean_pull, queries)).mul_(weights).mul_(form.scale);
     rows_of(parts[0], queries).copy_(slopes.bmm(rows_of(heads.keys, keys)));

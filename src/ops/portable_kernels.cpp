@@ -68,6 +68,14 @@ void Kernels::rotate(const Tensor& rows, int64_t heads, const Tensor& cosines,
   second.mul_(cosines.unsqueeze(1)).add_(first_turned);
 }
 
+Tensor Kernels::sum_rows(const Tensor& rows, const Tensor& places) const {
+  if (rows.size(0) == 0) return rows.new_zeros({places.size(0), rows.size(1)});
+  return rows.index_select(0, places.clamp_min(0).flatten())
+      .unflatten(0, places.sizes())
+      .masked_fill_(places.lt(0).unsqueeze(2), 0)
+      .sum(1);
+}
+
 Kernels::RowTotals Kernels::exponentiate(const Tensor& logits) const {
   const Tensor maximum = logits.amax(1);
   logits.sub_(maximum.unsqueeze(1)).exp_();

@@ -26,6 +26,7 @@ class Weight {
 
   /// In serving, a matrix has this in place of values.
   std::optional<PackedMatrix> packed;
+  std::vector<PackedMatrix> packed_experts;  ///< And a stack of experts has these.
 
   /// Always fp32. It exists only from the first addition until it is taken, so it grows into the
   /// memory that backward frees.
@@ -34,11 +35,17 @@ class Weight {
   /// Adds the gradient of `outputs = inputs * values^T`.
   void add_product_gradient(const Products& products, const at::Tensor& output_gradient,
                             const at::Tensor& inputs);
+  /// The same for a stack, each of whose matrices took one group of the rows.
+  void add_product_gradient(const Products& products, const at::Tensor& output_gradient,
+                            const at::Tensor& inputs, const RowGroups& groups);
   /// All that was added since it was last taken, which may be zeros.
   at::Tensor take_gradient();
   void drop_gradient() { gradient_.reset(); }
 
  private:
+  /// Makes room for a product, and says how it must be put there.
+  Result ready_gradient();
+
   std::array<int64_t, 2> shape_;
   at::Device device_;
   at::Tensor values_;

@@ -17,6 +17,15 @@ class WidenedKernels : public Kernels {
              [&](const Tensor& sums) { inner_->multiply(sums, result, wide(left), wide(right)); });
   }
 
+  Tensor grouped_product(const Tensor& left, const Tensor& stack,
+                         const RowGroups& groups) const override {
+    return inner_->grouped_product(wide(left), wide(stack), groups).type_as(left);
+  }
+  void multiply_within_groups(const Tensor& out, Result result, const Tensor& left,
+                              const Tensor& right, const RowGroups& groups) const override {
+    inner_->multiply_within_groups(out, result, wide(left), wide(right), groups);
+  }
+
   Tensor normalize(const Tensor& input, const Tensor& scale, NormForm form) const override {
     return inner_->normalize(wide(input), wide(scale), form).type_as(input);
   }
@@ -52,6 +61,10 @@ class WidenedKernels : public Kernels {
                          const AttentionForm& form) const override {
     const Attended kept{wide(attended.output), attended.log_sum_exp};
     return inner_->attend_backward(wide(gradient), wide(qkv), kept, form).type_as(qkv);
+  }
+
+  Tensor sum_rows(const Tensor& rows, const Tensor& places) const override {
+    return inner_->sum_rows(wide(rows), places).type_as(rows);
   }
 
   // These three only ever see fp32.

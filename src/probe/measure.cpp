@@ -20,7 +20,7 @@ std::vector<std::pair<int, int>> pairs_to_measure(const Mesh& mesh) {
     for (int to = from + 1; to < mesh.ranks(); ++to) {
       const int apart = to - from;
       if (mesh.ranks() <= 8 || apart == 1 || apart == mesh.tensor ||
-          apart == mesh.tensor * mesh.data) {
+          apart == mesh.replica_ranks() || apart == mesh.stage_ranks()) {
         pairs.emplace_back(from, to);
       }
     }

@@ -1,6 +1,5 @@
 #include "runtime/engine.h"
 
-#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -67,13 +66,16 @@ const Engine::Route& Engine::route(int microbatches, bool backward) {
 }
 
 std::vector<Batch> Engine::my_batches(std::span<const Sample> samples, double target_weight,
-                                      std::optional<int64_t> dropout_step) const {
+                                      std::optional<int64_t> training_step) const {
   // Replicas meet in collectives inside a step, so all run the same Program. One that is short of
   // samples fills up with a single untrained token.
   static const Sample filler{.tokens = {0}, .targets = {kNoTarget}, .document_lengths = {1}};
   const Mesh& mesh = job_.layout.mesh;
   const int64_t count = std::ssize(samples);
-  const Range mine = even_part(count, mesh.data, mesh.coordinates(generation_->rank()).data);
+  const Coordinates at = mesh.coordinates(generation_->rank());
+  const Range mine = even_part(count, mesh.data, at.data);
+  int64_t tokens = 0;
+  for (const Sample& sample : samples) tokens += std::ssize(sample.tokens);
   const int64_t microbatches = divide_up(divide_up(count, mesh.data), job_.micro_batch);
   std::vector<Batch> batches;
   batches.reserve(microbatches);
@@ -81,10 +83,15 @@ std::vector<Batch> Engine::my_batches(std::span<const Sample> samples, double ta
     const Range part = even_part(mine.size(), microbatches, index).shifted(mine.begin);
     const auto chosen =
         part.empty() ? std::span(&filler, 1) : samples.subspan(part.begin, part.size());
-    Batch& batch = batches.emplace_back(chosen, target_weight, device_.options().device());
-    if (!dropout_step || job_.dropout == 0) continue;
-    batch.use_dropout(job_.dropout, chosen, RandomStream(job_.seed, "dropout").child(*dropout_step),
-                      part.begin);
+    Batch& batch =
+        batches.emplace_back(chosen, target_weight, device_.options().device(), mesh, at);
+    batch.is_filler = part.empty();
+    if (!training_step) continue;
+    if (job_.balance_loss > 0) batch.use_balance_loss(job_.balance_loss / tokens, chosen);
+    if (job_.dropout > 0) {
+      batch.use_dropout(job_.dropout, chosen,
+                        RandomStream(job_.seed, "dropout").child(*training_step), part.begin);
+    }
   }
   return batches;
 }
@@ -94,22 +101,27 @@ std::vector<Batch> Engine::prepare(std::span<const Sample> samples, int64_t step
   return my_batches(samples, 1.0 / std::max<int64_t>(count_targets(samples), 1), step);
 }
 
-at::Tensor Engine::run(std::span<const Batch> batches, bool backward) {
-  const Executor executor{job_.source.spec,  job_.layout, units_,   device_.kernels(), device_.products(),
-                          device_.options(), parameters_, groups(), timeline_};
-  const auto& [program, itinerary] = route(static_cast<int>(batches.size()), backward);
+at::Tensor Engine::run(std::span<const Batch> batches, const ExpertTally* tally) {
+  const Executor executor{
+      job_.source.spec,  job_.layout, units_,   device_.kernels(), device_.products(),
+      device_.options(), parameters_, groups(), timeline_,         tally};
+  const auto& [program, itinerary] = route(static_cast<int>(batches.size()), tally != nullptr);
   at::Tensor loss = executor.run(program, itinerary, batches);
-  if (executor.groups.tensor.index() != 0) loss.zero_();  // Tensor ranks all have the same loss.
+  // Tensor ranks all have the same loss, along both their axes.
+  if (executor.groups.tensor.index() != 0 || executor.groups.columns.index() != 0) loss.zero_();
   return loss;
 }
 
 Engine::StepTotals Engine::compute_gradients(std::span<const Batch> batches) {
   parameters_.drop_gradients();
-  const at::Tensor loss = run(batches, /*backward=*/true);
+  const ModelSpec& model = job_.source.spec;
   const at::Tensor totals =
-      at::stack({loss, parameters_.owned_gradient_squares(device_.kernels())});
+      at::zeros({3 + model.expert_layers * model.experts}, device_.options().dtype(at::kDouble));
+  const ExpertTally tally{totals[2], totals.slice(0, 3).view({model.expert_layers, model.experts})};
+  totals[0].copy_(run(batches, &tally));
+  totals[1].copy_(parameters_.owned_gradient_squares(device_.kernels()));
   generation_->everyone().all_reduce(totals)->wait();
-  return {totals[0], totals[1].sqrt()};
+  return {totals[0], totals[1].sqrt(), tally};
 }
 
 Engine::Evaluation Engine::evaluate(const Dataset& dataset) {
@@ -125,7 +137,7 @@ Engine::Evaluation Engine::evaluate(const Dataset& dataset) {
       samples.push_back(dataset.sample(next++));
     }
     targets += count_targets(samples);
-    loss.add_(run(my_batches(samples, 1, std::nullopt), /*backward=*/false));
+    loss.add_(run(my_batches(samples, 1, std::nullopt), /*tally=*/nullptr));
   }
   generation_->everyone().all_reduce(loss)->wait();
   return {read(loss)[0] / std::max<int64_t>(targets, 1), targets};

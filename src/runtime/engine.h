@@ -33,10 +33,11 @@ class Engine {
   /// nor for earlier work, so the next step can be prepared while one runs. `step` seeds dropout.
   std::vector<Batch> prepare(std::span<const Sample> samples, int64_t step = 1) const;
 
-  /// Scalars, left on the device.
+  /// Left on the device.
   struct StepTotals {
     at::Tensor loss;  ///< The mean over all the targets of the step; zero if there are none.
-    at::Tensor gradient_norm;
+    at::Tensor gradient_norm;  ///< Of that plus the balance loss.
+    ExpertTally experts;
   };
   /// Leaves the gradient of the loss in the parameters, in place of any earlier one. On a
   /// GPU it only queues the work.
@@ -66,9 +67,9 @@ class Engine {
   };
 
   std::vector<Batch> my_batches(std::span<const Sample> samples, double target_weight,
-                                std::optional<int64_t> dropout_step) const;
-  /// The results of all ranks add up to the weighted loss.
-  at::Tensor run(std::span<const Batch> batches, bool backward);
+                                std::optional<int64_t> training_step) const;
+  /// Forward, and with a tally backward too. The results of all ranks add up to the weighted loss.
+  at::Tensor run(std::span<const Batch> batches, const ExpertTally* tally);
   const Route& route(int microbatches, bool backward);
   Groups groups();
 

@@ -30,6 +30,7 @@ class Execution {
   struct Saved {
     std::vector<Graph> graphs;
     WeightWork put_off;
+    Routes routes;
   };
   using UnitOnMicrobatch = std::pair<int, int>;
 
@@ -53,10 +54,7 @@ class Execution {
     const Context context = context_for(run);
     values = run.compute.pass == Pass::forward ? forward(context, run, std::move(values))
                                                : backward(run, values);
-    for (const at::Tensor& value : values) flow.push_back({value});
-    if (!values.empty()) {
-      flow.back() = start_exchange(context, exchange_after(rank_.units, run), values.back());
-    }
+    flow = start_exchanges(context, exchange_after(rank_.units, run), values);
     advance_communication();
   }
 
@@ -129,14 +127,12 @@ class Execution {
   Context context_for(const step::RunPhase& run) {
     const int microbatch = run.compute.microbatch;
     const bool split = program_.splits(run.compute.as(Pass::backward));
-    return {rank_.model,
-            rank_.layout,
-            batches_[microbatch],
-            rank_.kernels,
-            rank_.products,
-            rank_.parameters.weights(),
-            rank_.groups.tensor,
-            split ? &saved_[{run.unit, microbatch}].put_off : nullptr};
+    Saved& saved = saved_[{run.unit, microbatch}];
+    return {rank_.model,          rank_.layout,
+            batches_[microbatch], rank_.kernels,
+            rank_.products,       rank_.parameters.weights(),
+            rank_.groups,         &saved.routes,
+            rank_.tally,          split ? &saved.put_off : nullptr};
   }
 
   std::vector<WeightId> weights_of_unit(int unit) const {
@@ -167,7 +163,7 @@ class Execution {
   const Executor& rank_;
   const Program& program_;
   std::span<const Batch> batches_;
-  Gatherer gatherer_{rank_.parameters, rank_.groups.zero};
+  Gatherer gatherer_{rank_.parameters, rank_.groups};
   Reducer reducer_{rank_.parameters, rank_.groups};
 
   std::map<Compute, Incoming> inputs_;                // Named by their consumers.

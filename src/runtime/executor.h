@@ -20,6 +20,7 @@ struct Executor {
   Parameters& parameters;
   Groups groups;
   Timeline& timeline;
+  const ExpertTally* tally = nullptr;
 
   /// If the program has backward passes, leaves every holder of a cell with the whole of its
   /// gradient, and with the same bits. Returns the weighted loss of the microbatches whose head

@@ -3,6 +3,7 @@
 #include <map>
 #include <span>
 
+#include "runtime/groups.h"
 #include "runtime/parameters.h"
 
 namespace shardwright {
@@ -11,13 +12,15 @@ namespace shardwright {
 /// takes a gather for each use. Below, it takes one after each update.
 class Gatherer {
  public:
-  Gatherer(Parameters& parameters, Communicator& group) : parameters_(parameters), group_(group) {}
+  Gatherer(Parameters& parameters, const Groups& groups)
+      : parameters_(parameters), groups_(groups) {}
 
   /// Claims add up, so a weight that is wanted again before its release stays.
   void claim(std::span<const WeightId> weights) {
     for (const WeightId id : weights) {
       if (claims_[id]++ == 0 && parameters_.lacks_values(id)) {
-        arriving_[id] = parameters_.gather_values(id, group_);
+        arriving_[id] =
+            parameters_.gather_values(id, groups_.zero_of(parameters_.shard().buffers.at(id)));
       }
     }
   }
@@ -41,7 +44,7 @@ class Gatherer {
 
  private:
   Parameters& parameters_;
-  Communicator& group_;
+  const Groups& groups_;
   std::map<WeightId, int> claims_;
   std::map<WeightId, Incoming> arriving_;
 };

@@ -63,8 +63,7 @@ class Planner {
       for (std::span<const Step>& rest : rests) {
         for (bool waits = false; !waits && !rest.empty(); rest = rest.subspan(1)) {
           const auto* run = std::get_if<step::RunPhase>(&steps.emplace_back(rest.front()));
-          waits = run != nullptr &&
-                  communicates(exchange_after(units_, *run), layout_.sequence_parallel);
+          waits = run != nullptr && communicates(exchange_after(units_, *run), layout_);
         }
       }
     }
@@ -129,7 +128,9 @@ Itinerary add_reductions(const Itinerary& marked, const ModelSpec& model, const 
       if (layout.zero >= (finished ? 1 : 2)) scatter.weights.push_back(id);
       if (!finished || layout.positions_of[id].size() > 1) continue;
       bucket.weights.push_back(id);
-      filled += divide_up(model.elements(id), layout.mesh.tensor);
+      filled += divide_up(model.elements(id), model.weights[id].of_experts
+                                                  ? layout.mesh.expert_ranks()
+                                                  : layout.mesh.tensor * layout.mesh.columns);
     }
     if (!scatter.weights.empty()) steps.emplace_back(std::move(scatter));
   }

@@ -20,7 +20,8 @@ struct Job {
   int64_t global_batch = 1;  ///< Samples in a step, over all replicas.
   int64_t micro_batch = 1;   ///< The most samples that a rank runs at once.
   uint64_t seed = 0;
-  double dropout = 0;  ///< In training only.
+  double dropout = 0;       ///< In training only.
+  double balance_loss = 0;  ///< The weight of the experts' load-balancing loss, in training only.
   Precision precision = Precision::fp32;
   GpuSurvey gpus;
   Launch launch;  ///< Its count of ranks is taken from the layout.

@@ -102,8 +102,10 @@ void Parameters::drop_transient_values(WeightId id) {
 
 Tensor Parameters::owned_gradient_squares(const Kernels& kernels) {
   Tensor sum = at::zeros({}, options_.dtype(at::kDouble));
-  for (const Cell& cell : shard_.cells) {
-    if (cell.owned) sum.add_(kernels.sum_of_squares(gradient(cell)));
+  for (const auto& [id, buffer] : shard_.buffers) {
+    for (const Cell& cell : shard_.joined_cells_of(id)) {
+      if (cell.owned) sum.add_(kernels.sum_of_squares(gradient(cell)));
+    }
   }
   return sum;
 }

@@ -13,9 +13,10 @@ constexpr int64_t kElementsSummedInPlace = 1 << 16;
 void Reducer::scatter(std::span<const WeightId> weights) {
   while (!scatters_.empty()) finish_first(scatters_);
   for (const WeightId id : weights) {
-    if (!parameters_.shard().buffers.at(id).sharded) continue;
+    const Shard::Buffer& buffer = parameters_.shard().buffers.at(id);
+    if (!buffer.sharded) continue;
     const Incoming rows =
-        sum_and_scatter_rows(groups_.zero, parameters_.weights().at(id).take_gradient());
+        sum_and_scatter_rows(groups_.zero_of(buffer), parameters_.weights().at(id).take_gradient());
     scatters_.push_back(
         {rows.arrival, [this, id, sum = rows.tensor] { parameters_.add_gradient(id, sum); }});
   }
@@ -26,7 +27,7 @@ void Reducer::sum(std::span<const WeightId> weights) {
   // The map's order is the same on every rank, so no two groups wait on each other.
   std::map<std::vector<int>, Tensors> by_holders;
   for (const WeightId id : weights) {
-    for (const Cell& cell : parameters_.shard().cells_of(id)) {
+    for (const Cell& cell : parameters_.shard().joined_cells_of(id)) {
       if (cell.holders.size() == 1) continue;
       if (!cell.contributes) parameters_.gradient(cell).zero_();
       by_holders[cell.holders].push_back(parameters_.gradient(cell));

@@ -26,12 +26,13 @@ int64_t parameter_bytes(const Job& job, const Shard::Buffer& buffer) {
   }
   throw Failure(
       "out of memory. This rank's {} parameters take up to {} in training; to shrink that, raise "
-      "--tp or --pp{}, or use --optimizer sgd. "
+      "--tp or --pp{}{}, or use --optimizer sgd. "
       "The rest is activations, for {} tokens at a time; to shrink those, lower --micro-batch ({}) "
-      "or --seq-len ({}){}{}{}. "
+      "or --seq-len ({}), or raise --cp{}{}{}. "
       "The allocator said: {}",
       format_count(elements), format_bytes(bytes),
-      layout.mesh.data > 1 && layout.zero < 3 ? " or --zero" : "",
+      job.source.spec.expert_layers > 0 ? " or --ep" : "",
+      layout.mesh.copies() > 1 && layout.zero < 3 ? " or --zero" : "",
       job.micro_batch * job.sequence_length, job.micro_batch, job.sequence_length,
       layout.recompute != Recompute::full ? ", or use --recompute full" : "",
       layout.mesh.tensor > 1 && !layout.sequence_parallel ? ", or use --sp" : "",

@@ -143,6 +143,29 @@ std::optional<Step> Scheduler::next_step(int index) {
   return step;
 }
 
+std::vector<Step> Scheduler::next_steps(Range replicas) {
+  const std::span<Replica> band = std::span(replicas_).subspan(replicas.begin, replicas.size());
+  const auto is_full = [&](const Replica& each) {
+    return std::ssize(each.in_flight) == limits_.stages;
+  };
+  if (std::ranges::any_of(band, is_full)) return {};
+  std::vector<Step> steps(band.size());
+  // One replica may leave the first in the queue to another, and then take the second.
+  bool has_work = false;
+  for (bool started = true; std::exchange(started, false);) {
+    for (int index = 0; index < replicas.size(); ++index) {
+      if (!steps[index].tokens.empty()) continue;
+      steps[index] = next_step(static_cast<int>(replicas.begin) + index).value_or(Step());
+      if (!steps[index].tokens.empty()) has_work = started = true;
+    }
+  }
+  if (!has_work) return {};
+  for (size_t index = 0; index < band.size(); ++index) {
+    if (steps[index].tokens.empty()) band[index].in_flight.emplace_back();
+  }
+  return steps;
+}
+
 void Scheduler::finish_step(int index, Outcome outcome) {
   std::deque<std::vector<Awaited>>& in_flight = replicas_[index].in_flight;
   for (size_t draw = 0; draw < in_flight.front().size(); ++draw) {

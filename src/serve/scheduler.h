@@ -34,6 +34,9 @@ class Scheduler {
   void add(Pointer sequence) { queue_.push_back(std::move(sequence)); }
   /// Nothing if the replica has no work, or a step in flight for each stage.
   std::optional<Step> next_step(int replica);
+  /// For replicas that share experts, and so take every step together: a step for each, some of
+  /// which may be empty, or none at all.
+  std::vector<Step> next_steps(Range replicas);
   /// For the oldest of the replica's steps in flight.
   void finish_step(int replica, Outcome outcome);
   void fail_all(const std::string& reason);

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -48,7 +49,7 @@ Service::~Service() {
   thread_.request_stop();
   wake();
   thread_.join();
-  for (Line& line : lines_) line.channel.send(to_bytes(Step()));
+  for (Line& line : lines_) line.channel.send(to_bytes(Step{.ends_job = true}));
 }
 
 void Service::wake() const { eventfd_write(doorbell_.get(), 1); }
@@ -117,11 +118,22 @@ void Service::run(const std::stop_token& stop) {
     }
     listen_to_ranks();
     find_stall();
-    // One replica may leave the first in the queue to another, and then take the second.
-    for (bool started = scheduler_.has_value(); std::exchange(started, false);) {
-      for (int replica = 0; replica < settings_.mesh.data; ++replica) {
-        collect_outcomes(replica);
-        started |= start_step(replica);
+    if (scheduler_) advance_replicas();
+  }
+}
+
+void Service::advance_replicas() {
+  const Mesh& mesh = settings_.mesh;
+  for (int replica = 0; replica < mesh.data; ++replica) collect_outcomes(replica);
+  // The shortest runs of replicas that hold whole expert groups.
+  const int band = std::lcm(mesh.expert_ranks(), mesh.tensor) / mesh.tensor;
+  // One band may leave the first in the queue to another, and then take the second.
+  for (bool started = true; std::exchange(started, false);) {
+    for (int first = 0; first < mesh.data; first += band) {
+      int replica = first;
+      for (Step& step : scheduler_->next_steps({first, first + band})) {
+        start_step(replica++, std::move(step));
+        started = true;
       }
     }
   }
@@ -198,20 +210,17 @@ void Service::collect_outcomes(int replica) {
   }
 }
 
-bool Service::start_step(int replica) {
-  std::optional<Step> step = scheduler_->next_step(replica);
-  if (!step) return false;
+void Service::start_step(int replica, Step step) {
   steps_started_[replica].push_back(steady_seconds());
   const Mesh& mesh = settings_.mesh;
-  std::vector<Draw> draws = std::exchange(step->draws, {});
+  std::vector<Draw> draws = std::exchange(step.draws, {});
   for (int stage = 0; stage < mesh.pipeline; ++stage) {
-    if (stage + 1 == mesh.pipeline) step->draws.swap(draws);
-    const std::string bytes = to_bytes(*step);
+    if (stage + 1 == mesh.pipeline) step.draws.swap(draws);
+    const std::string bytes = to_bytes(step);
     for (int index = 0; index < mesh.tensor; ++index) {
       ranks_[mesh.rank({index, replica, stage})]->channel.send(bytes);
     }
   }
-  return true;
 }
 
 }  // namespace shardwright

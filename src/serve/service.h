@@ -92,8 +92,9 @@ class Service {
   void seat(Line& line, const Ready& ready);
   void lose(std::string trouble);
   void find_stall();
+  void advance_replicas();
   void collect_outcomes(int replica);
-  bool start_step(int replica);
+  void start_step(int replica, Step step);
   void check(const Prompt& prompt) const;
   void wake() const;
 

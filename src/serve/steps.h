@@ -12,13 +12,14 @@
 // no arithmetic; a rank has tensors, and does what each Step says.
 namespace shardwright {
 
-/// One pass of a replica over a batch. No tokens means that the job is over.
+/// One pass of a replica over a batch. With no tokens, it only lends its experts to the others.
 struct Step {
   std::vector<TokenId> tokens;
   std::vector<PagedRun> runs;
   std::vector<Draw> draws;  ///< Only the last stage is sent these.
+  bool ends_job = false;
 
-  auto fields() { return std::tie(tokens, runs, draws); }
+  auto fields() { return std::tie(tokens, runs, draws, ends_job); }
 };
 
 /// What every replica's cache holds.

@@ -24,7 +24,7 @@ GradientRun write_gradients(const Job& job, std::span<const Sample> samples,
                             const TensorFiles& files) {
   using Totals = std::array<double, 2>;
   const auto reports = run_job(job, [&](Engine& engine) {
-    const auto [loss, norm] = engine.compute_gradients(engine.prepare(samples));
+    const auto [loss, norm, experts] = engine.compute_gradients(engine.prepare(samples));
     engine.parameters().save_gradients(files);
     std::string report = to_bytes(Totals{loss.item<double>(), norm.item<double>()});
     for (const auto& [name, traffic] : engine.generation().traffic()) {

@@ -25,7 +25,7 @@ Course TrainingPlan::course_from(Position start) const {
 Facts describe_settings(const Job& job, const TrainingPlan& plan) {
   const auto text = [](const auto& value) { return fmt::to_string(value); };
   const auto& [start, increment, samples] = plan.ramp;
-  return {
+  Facts settings = {
       {"the model", fingerprint(job.source)},
       {"the data", fingerprint(*plan.data.training)},
       {"the length",
@@ -47,6 +47,10 @@ Facts describe_settings(const Job& job, const TrainingPlan& plan) {
       {"--min-lr", text(plan.learning_rate.least)},
       {"--warmup", text(plan.learning_rate.warmup)},
   };
+  if (job.source.spec.expert_layers > 0) {
+    settings.push_back({"--balance-loss", text(job.balance_loss)});
+  }
+  return settings;
 }
 
 }  // namespace shardwright

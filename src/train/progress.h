@@ -40,9 +40,10 @@ struct TrainingSummary {
 /// What the ranks agree on in a step. With it, each can update its weights alone.
 struct Verdict {
   StepRecord record;
+  ExpertLoad experts;
   std::vector<double> trust_ratios;
 
-  auto fields() { return std::tie(record, trust_ratios); }
+  auto fields() { return std::tie(record, experts, trust_ratios); }
 };
 
 /// How far a rank's state has come. The last step is kept apart, so that after a loss another rank

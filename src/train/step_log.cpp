@@ -1,5 +1,7 @@
 #include "train/step_log.h"
 
+#include <fmt/ranges.h>
+
 #include <cstdlib>
 #include <fstream>
 
@@ -27,7 +29,7 @@ StepLog::StepLog(const std::filesystem::path& metrics_file, int64_t steps_kept, 
                  std::optional<double> peak_flops)
     : metrics_(rewind(metrics_file, steps_kept)), steps_(steps), peak_flops_(peak_flops) {}
 
-void StepLog::append_metrics(const StepRecord& record) {
+void StepLog::append_metrics(const StepRecord& record, const ExpertLoad& experts) {
   std::string line =
       fmt::format(R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "step_seconds": {:.6g}, )"
                   R"("tokens": {}, "tokens_per_second": {:.6g})",
@@ -41,12 +43,17 @@ void StepLog::append_metrics(const StepRecord& record) {
                       record.split.idle);
   if (peak_flops_) line += fmt::format(R"(, "mfu": {:.6g})", utilisation(record));
   if (record.validation_loss) line += fmt::format(R"(, "eval_loss": {})", *record.validation_loss);
+  if (!experts.shares.empty()) {
+    line +=
+        fmt::format(R"(, "balance_loss": {}, "expert_imbalance": {:.6g}, "expert_load": [{:.4g}])",
+                    experts.balance_loss, experts.imbalance, fmt::join(experts.shares, ", "));
+  }
   line += "}\n";
   metrics_.write_at(metrics_.size(), line.data(), std::ssize(line));
 }
 
-void StepLog::add(const StepRecord& record) {
-  append_metrics(record);
+void StepLog::add(const StepRecord& record, const ExpertLoad& experts) {
+  append_metrics(record, experts);
   // The first step also faults memory in, so it is left out of the running average.
   recent_seconds_ =
       ++steps_seen_ <= 2 ? record.seconds : 0.8 * recent_seconds_ + 0.2 * record.seconds;
@@ -58,6 +65,7 @@ void StepLog::add(const StepRecord& record) {
     line += fmt::format("  compute {:.0f}% comm {:.0f}% idle {:.0f}%", split.compute * percent,
                         split.communication * percent, split.idle * percent);
   }
+  if (!experts.shares.empty()) line += fmt::format("  busiest expert {:.1f}x", experts.imbalance);
   line += fmt::format("  peak {}", format_bytes(record.peak_memory_bytes));
   if (record.step < steps_) {
     line += fmt::format("  {} left", format_duration((steps_ - record.step) * recent_seconds_));

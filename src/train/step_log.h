@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "files/file.h"
+#include "train/expert_load.h"
 
 namespace shardwright {
 
@@ -42,13 +43,13 @@ class StepLog {
   /// Keeps the file's lines for the first `steps_kept`, and drops the rest.
   StepLog(const std::filesystem::path& metrics_file, int64_t steps_kept, int64_t steps,
           std::optional<double> peak_flops);
-  void add(const StepRecord& record);
+  void add(const StepRecord& record, const ExpertLoad& experts);
 
  private:
   double utilisation(const StepRecord& record) const {
     return record.flops / record.seconds / *peak_flops_;
   }
-  void append_metrics(const StepRecord& record);
+  void append_metrics(const StepRecord& record, const ExpertLoad& experts);
 
   File metrics_;
   int64_t steps_;

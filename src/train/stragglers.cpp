@@ -12,10 +12,12 @@ constexpr double kSlowdown = 1.5;
 constexpr double kNearlyLast = 0.8;
 constexpr double kLeastSecondsLost = 0.01;  // In a step. Below that, times are mostly overhead.
 
-// A rank's share of a unit's work is its share of the unit's weights.
+// A rank's share of a dense unit's work is its share of the unit's weights. Experts are taken to be
+// evenly loaded.
 double work_at(const Job& job, Coordinates at) {
   const ModelSpec& model = job.source.spec;
-  const Shard shard = shard_of(model, job.layout, job.layout.mesh.rank(at));
+  const Mesh& mesh = job.layout.mesh;
+  const Shard shard = shard_of(model, job.layout, mesh.rank(at));
   double work = 0;
   for (const int stage : job.layout.pipeline.stages_at(at.pipeline)) {
     const Range units = job.layout.stages[stage];
@@ -26,7 +28,9 @@ double work_at(const Job& job, Coordinates at) {
         mine += shard.buffers.at(id).rows * shard.buffers.at(id).columns;
         all += model.elements(id);
       }
-      work += forward_flops(model, unit, job.sequence_length) * mine / all;
+      const double share = std::holds_alternative<ExpertsSpec>(unit) ? 1.0 / mesh.replica_ranks()
+                                                                     : mine / all / mesh.context;
+      work += forward_flops(model, unit, job.sequence_length) * share;
     }
   }
   return work;
@@ -39,7 +43,7 @@ std::vector<double> work_for_a_token(const Job& job) {
   std::vector<double> work;
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
     const Coordinates at = mesh.coordinates(rank);
-    work.push_back(at.data == 0 ? work_at(job, at) : work[rank - mesh.tensor]);
+    work.push_back(mesh.copy(at) == 0 ? work_at(job, at) : work[rank - mesh.tensor * mesh.columns]);
   }
   return work;
 }

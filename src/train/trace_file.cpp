@@ -51,10 +51,12 @@ void start_trace(const fs::path& path, Mesh mesh) {
   std::string text(kOpening);
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
     const Coordinates at = mesh.coordinates(rank);
-    text +=
-        fmt::format(R"({}{{"ph": "M", "name": "process_name", "pid": {}, "tid": {}, )"
-                    R"x("args": {{"name": "rank {} (pp {}, dp {}, tp {})"}}}})x",
-                    rank == 0 ? "\n" : ",\n", rank, rank, rank, at.pipeline, at.data, at.tensor);
+    const std::string stripe =
+        mesh.stripes() > 1 ? fmt::format(", stripe {}", mesh.stripe(at)) : "";
+    text += fmt::format(R"({}{{"ph": "M", "name": "process_name", "pid": {}, "tid": {}, )"
+                        R"x("args": {{"name": "rank {} (pp {}, dp {}, tp {}{})"}}}})x",
+                        rank == 0 ? "\n" : ",\n", rank, rank, rank, at.pipeline, at.data, at.tensor,
+                        stripe);
   }
   text += kClosing;
   file.write_at(0, text.data(), std::ssize(text));

@@ -193,7 +193,7 @@ void Trainer::conclude_step() {
   const bool is_last = record.step == course_->steps;
   const auto is_due = [&](int64_t every) { return every > 0 && record.step % every == 0; };
   if (is_last || is_due(plan_.evaluate_every)) record.validation_loss = validate();
-  if (log_) log_->add(record);
+  if (log_) log_->add(record, progress().last.experts);
 
   const bool saves = is_last ? plan_.save_every > 0 : is_due(plan_.save_every) || stop_signal_ != 0;
   if (save_ && (saves || save_->is_done())) {

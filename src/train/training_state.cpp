@@ -31,8 +31,9 @@ std::vector<std::string> TrainingState::roles() const {
 
 at::Tensor TrainingState::begin_step(std::span<const Batch> batches) {
   has_begun_step_ = true;
-  const auto [loss, norm] = engine_.compute_gradients(batches);
-  return at::cat({loss.view(1), norm.view(1), optimizer_.trust_ratios(norm)});
+  const auto [loss, norm, experts] = engine_.compute_gradients(batches);
+  return at::cat({loss.view(1), norm.view(1), experts.balance_loss.view(1), experts.load.flatten(),
+                  optimizer_.trust_ratios(norm)});
 }
 
 Verdict TrainingState::await_verdict(const at::Tensor& sums, StepRecord record) {
@@ -45,7 +46,11 @@ Verdict TrainingState::await_verdict(const at::Tensor& sums, StepRecord record) 
   }
   record.loss = values[0];
   record.gradient_norm = values[1];
-  return {record, {values.begin() + 2, values.end()}};
+  const ModelSpec& model = job_.source.spec;
+  const auto load = std::span(values).subspan(3, model.expert_layers * model.experts);
+  return {record,
+          summarize_load(load, model.experts, values[2]),
+          {values.begin() + 3 + std::ssize(load), values.end()}};
 }
 
 void TrainingState::apply(const Verdict& verdict) {

@@ -106,5 +106,29 @@ TEST(Shard, GivesEveryElementOneOwnerAndHoldersThatAgree) {
   }
 }
 
+TEST(Shard, DoesSoForExpertsStripesAndBlocksToo) {
+  const ModelSpec model = awkward_model("qwen3_moe");
+  for (const Mesh mesh : {Mesh{.tensor = 2, .data = 3, .experts = 3, .expert_tensor = 2},
+                          Mesh{.tensor = 2, .context = 3, .columns = 3, .expert_tensor = 3},
+                          Mesh{.data = 5, .pipeline = 2, .context = 2, .experts = 2}}) {
+    expect_consistent_shards(model, {mesh});
+    expect_consistent_shards(model, {.mesh = mesh, .zero = 3, .zero_group = 2});
+  }
+}
+
+TEST(Layout, BalancesUnlikeLayersByTheirCost) {
+  const TestFolder folder;
+  const auto first_stage = [&](int chosen) {
+    const std::string fields = fmt::format(
+        R"(, "num_hidden_layers": 8, "mlp_only_layers": [0, 1, 2, 3], "moe_intermediate_size": 53,
+             "num_experts_per_tok": {})",
+        chosen);
+    const ModelSpec model = read_model_spec(write_awkward_config(folder, "qwen3_moe", fields));
+    return make_layout(model, {{.pipeline = 2}}, 8).stages[0].size();
+  };
+  EXPECT_EQ(first_stage(1), 9);  // Of 18 units. Experts that are not chosen cost nothing.
+  EXPECT_EQ(first_stage(7), 12);
+}
+
 }  // namespace
 }  // namespace shardwright

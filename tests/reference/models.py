@@ -3,10 +3,12 @@
 import json
 import struct
 import subprocess
+import tempfile
 from pathlib import Path
 
 import torch
 import transformers
+from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 
 ROOT = Path(__file__).parents[2]
@@ -40,6 +42,7 @@ def rope(kind, **settings):
 
 
 SHORT = {"original_max_position_embeddings": 16}
+QWEN_EXPERTS = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 11}
 VARIANTS = FAMILIES | {
     "gpt2-untied": (
         "gpt2",
@@ -48,6 +51,12 @@ VARIANTS = FAMILIES | {
     "llama-biases": ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 9}),
     "llama-linear": ("llama", rope("linear")),
     "llama-3": ("llama", rope("llama3", low_freq_factor=0.5, high_freq_factor=2.0, **SHORT)),
+    "mixtral": ("mixtral", {"num_local_experts": 5, "sliding_window": 9}),
+    "qwen3-moe": ("qwen3_moe", QWEN_EXPERTS | {"mlp_only_layers": [1], "norm_topk_prob": True}),
+    "qwen3-moe-sparse": (
+        "qwen3_moe",
+        QWEN_EXPERTS | {"decoder_sparse_step": 2, "use_sliding_window": True, "sliding_window": 5},
+    ),
     "qwen3-yarn": ("qwen3", rope("yarn", **SHORT) | {"attention_bias": True, "head_dim": 16}),
 }
 
@@ -64,6 +73,17 @@ def make_model(variant, **changes):
         for weight in model.parameters():
             weight.add_(torch.randn_like(weight), alpha=0.15)
     return model.eval()
+
+
+def gradients_of(model):
+    """By the names in a model's files, where transformers keeps each expert apart."""
+    if not hasattr(model.config, "num_experts_per_tok"):
+        return {name: weight.grad for name, weight in model.named_parameters()}
+    with tempfile.TemporaryDirectory() as folder:
+        gradients = {name: weight.grad for name, weight in model.named_parameters()}
+        model.save_pretrained(folder, state_dict=gradients)
+        saved = load_file(Path(folder) / "model.safetensors")
+        return {name: gradient.clone() for name, gradient in saved.items()}
 
 
 def load_model(folder):
@@ -87,6 +107,8 @@ def loss_of(model, samples):
 
 
 def relative_error(actual, expected):
+    if torch.equal(actual, expected):
+        return 0.0  # Also for an expert that no token chose.
     return ((actual.double() - expected.double()).norm() / expected.double().norm()).item()
 
 

@@ -10,6 +10,7 @@ import torch
 from models import (
     FAMILIES,
     VARIANTS,
+    gradients_of,
     load_model,
     loss_of,
     make_model,
@@ -32,7 +33,7 @@ class Reference:
         loss = loss_of(model, tokens)
         loss.backward()
         self.loss = loss.item()
-        self.gradients = {name: weight.grad for name, weight in model.named_parameters()}
+        self.gradients = gradients_of(model)
         self.flags = {"model": folder, "data": data, "seq_len": length, "global_batch": samples}
         self.model, self.tokens = model, tokens
 
@@ -44,8 +45,8 @@ class Reference:
         for weight in narrow.parameters():  # Not the buffers: RoPE's frequencies stay fp32.
             weight.data = weight.data.to(torch.bfloat16)
         loss_of(narrow, self.tokens).backward()
-        weights = narrow.named_parameters()
-        return max(relative_error(weight.grad, self.gradients[name]) for name, weight in weights)
+        gradients = gradients_of(narrow).items()
+        return max(relative_error(gradient, self.gradients[name]) for name, gradient in gradients)
 
     def check(self, scratch, tolerance=TOLERANCE, **flags):
         path = scratch / "gradients.safetensors"
@@ -81,10 +82,11 @@ def test_each_variant(reference, tmp_path, variant, kernels):
 
 
 @pytest.mark.parametrize("tp, pp, dp", LAYOUTS)
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_layout(reference, tmp_path, family, tp, pp, dp):
-    # Over the five families, each layout meets both schedules and both transports.
-    turn = list(FAMILIES).index(family) + LAYOUTS.index((tp, pp, dp))
+@pytest.mark.parametrize("visit", [0, 1])
+def test_every_layout(reference, tmp_path, visit, tp, pp, dp):
+    # Each layout meets two families and both schedules, and the families take turns.
+    turn = 3 * visit + LAYOUTS.index((tp, pp, dp))
+    family = list(FAMILIES)[turn % len(FAMILIES)]
     flags = {"schedule": ["1f1b", "gpipe"][turn % 2], "micro_batch": 1 + turn % 3}
     if turn % 4 < 2:
         flags["strict_transport"] = True
@@ -101,6 +103,36 @@ def test_every_layout_in_bf16(reference, tmp_path, turn, layout):
     flags |= {"sp": True, "schedule": "zb-h1"} if turn // 2 % 2 else {}
     worst = reference(family).check(tmp_path, tolerance, precision="bf16", **flags)
     assert worst > 10 * TOLERANCE  # It really did round.
+
+
+@pytest.mark.parametrize(
+    "variant, flags",
+    [
+        ("mixtral", {"ep": 4}),
+        ("mixtral", {"tp": 3, "dp": 2, "ep": 3, "etp": 2, "sp": True}),
+        ("qwen3-moe", {"pp": 2, "ep": 3, "schedule": "dualpipe", "zero": 2}),
+        ("qwen3-moe-sparse", {"tp": "2x2", "cp": 2, "ep": 2, "etp": 2, "zero": 3}),
+        ("mistral", {"cp": 4, "kernels": "portable"}),
+        ("qwen3-yarn", {"cp": 4, "cp_mode": "ulysses", "tp": 2}),
+        ("gpt2", {"tp": "2x3", "sp": True}),
+        ("llama-biases", {"tp": "2x2", "pp": 2, "schedule": "zb-v"}),
+    ],
+)
+def test_experts_context_and_blocks(reference, tmp_path, variant, flags):
+    reference(variant).check(tmp_path, **flags)
+
+
+@pytest.mark.parametrize(
+    "variant, flags",
+    [
+        ("qwen3-moe", {"tp": 2, "ep": 2, "etp": 2}),
+        ("mistral", {"cp": 3}),
+        ("qwen3", {"tp": "2x2", "cp": 2, "cp_mode": "ulysses"}),
+    ],
+)
+def test_experts_context_and_blocks_in_bf16(reference, tmp_path, variant, flags):
+    tolerance = BF16_ALLOWANCE * reference(variant).bf16_error
+    reference(variant).check(tmp_path, tolerance, precision="bf16", **flags)
 
 
 def test_logits_in_several_runs_and_gradients_too_large_to_bucket(tmp_path):

@@ -8,12 +8,14 @@ from models import run, write_tokens
 TOLERANCE = 0.15
 
 
-def peak_bytes(folder, hidden, layers, length, **flags):
+def peak_bytes(folder, hidden, layers, length, fields=None, **flags):
     shape = {"hidden_size": hidden, "intermediate_size": 3 * hidden, "num_hidden_layers": layers}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 4}
     config = folder / "config.json"
-    config.write_text(json.dumps({"model_type": "llama", "vocab_size": 101} | shape | heads))
-    write_tokens(folder / "tokens.bin", 16, length)
+    config.write_text(
+        json.dumps({"model_type": "llama", "vocab_size": 101} | shape | heads | (fields or {}))
+    )
+    write_tokens(folder / "tokens.bin", min(16, 1 + 4096 // length), length)
     inputs = {"model": config, "data": folder / "tokens.bin", "seq_len": length}
     return run("train", out=folder / "out", overwrite=True, **inputs, **flags)["peak_memory_bytes"]
 
@@ -62,3 +64,19 @@ def test_recomputation_and_sequence_parallelism(tmp_path):
     flags |= {"global_batch": samples, "micro_batch": samples}
     variants = [(more, theory(**more)) for more in choices]
     assert_as_in_theory(tmp_path, (hidden, layers, length), flags, theory(), variants)
+
+
+@pytest.mark.parametrize("mode", ["ring", "ulysses"])
+def test_context_parallelism(tmp_path, mode):
+    # A window keeps the time linear too. bench/context.py measures full attention.
+    fields = {"model_type": "mistral", "sliding_window": 32}
+    flags = {"cp_mode": mode, "global_batch": 1, "steps": 1, "optimizer": "sgd"}
+
+    def activations(length, cp):
+        idle = peak_bytes(tmp_path, 32, 8, 8, fields, cp=cp, **flags)
+        return peak_bytes(tmp_path, 32, 8, length, fields, cp=cp, **flags) - idle
+
+    longest = activations(131072, 4)
+    print(f"{mode}: {longest / 1e6:.0f} MB")
+    assert activations(65536, 4) == pytest.approx(longest / 2, rel=TOLERANCE)
+    assert activations(131072, 2) == pytest.approx(2 * longest, rel=TOLERANCE)

@@ -43,6 +43,9 @@ def saved(folder, variant, dtype=torch.float32, **changes):
         ("mistral", LONG, {"tp": 4, "kernels": "portable"}),
         ("qwen2", LONG | {"num_attention_heads": 14, "num_key_value_heads": 2}, {"tp": 5}),
         ("qwen3", LONG | {"num_attention_heads": 14, "num_key_value_heads": 2}, {"tp": 3}),
+        ("mixtral", LONG | {"dtype": torch.bfloat16}, {"dp": 3, "ep": 3, "pp": 2}),
+        ("qwen3-moe", LONG, {"tp": 2, "dp": 3, "etp": 3}),
+        ("qwen3-moe-sparse", LONG, {"kernels": "portable"}),
     ],
 )
 def test_every_family_matches_transformers(tmp_path, variant, changes, flags):
@@ -95,8 +98,11 @@ def test_a_pretrained_model_matches_transformers_alone_and_in_a_batch(pretrained
     )
 
 
-def test_quantised_results_do_not_depend_on_the_layout(tmp_path):
-    folder = saved(tmp_path, "llama", **LONG)
+@pytest.mark.parametrize(
+    "variant, layout", [("llama", {"tp": 4}), ("mixtral", {"ep": 2, "etp": 2})]
+)
+def test_quantised_results_do_not_depend_on_the_layout(tmp_path, variant, layout):
+    folder = saved(tmp_path, variant, **LONG)
 
     def scores(**flags):
         with serving(model=folder, kv_cache="fp32", threads=1, **flags) as server:
@@ -105,7 +111,7 @@ def test_quantised_results_do_not_depend_on_the_layout(tmp_path):
 
     exact, int8, int4 = (scores(quantize=kind) for kind in ("none", "int8", "int4"))
     assert 0 < 4 * (int8 - exact).norm() < (int4 - exact).norm() < 0.1 * exact.norm()
-    torch.testing.assert_close(scores(quantize="int4", tp=4), int4, atol=1e-4, rtol=0)
+    torch.testing.assert_close(scores(quantize="int4", **layout), int4, atol=1e-4, rtol=0)
 
 
 def hang_up_on(server, body):

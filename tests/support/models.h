@@ -17,9 +17,15 @@ inline std::filesystem::path write_awkward_config(const TestFolder& folder, std:
       family == "gpt2" ? R"("n_embd": 36, "n_head": 9, "n_inner": 53, "n_layer": 3)"
                        : R"("hidden_size": 34, "num_attention_heads": 9, "num_key_value_heads": 3,
                             "head_dim": 6, "intermediate_size": 53, "num_hidden_layers": 3)";
+  std::string experts;
+  if (family == "mixtral") experts = R"(, "num_local_experts": 5)";
+  if (family == "qwen3_moe") {
+    experts = R"(, "num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 11,
+                   "mlp_only_layers": [1])";
+  }
   return folder.write("config.json", fmt::format(R"({{"model_type": "{}", "vocab_size": 101, {},
-                                       "tie_word_embeddings": true {}}})",
-                                                 family, shape, more_fields));
+                                       "tie_word_embeddings": true {} {}}})",
+                                                 family, shape, experts, more_fields));
 }
 
 inline std::vector<Mesh> meshes_up_to(int ranks) {

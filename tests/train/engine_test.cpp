@@ -14,21 +14,7 @@
 namespace shardwright {
 namespace {
 
-class SplitEngine : public SplitModel {
- protected:
-  void expect_equal_to_one_rank(const std::vector<Sample>& samples, const std::vector<Job>& jobs) {
-    const Job alone = job_for({}, 100);
-    const TensorFiles expected = scratch_tensors(alone.source.spec);
-    const GradientRun reference = write_gradients(alone, samples, expected);
-    for (const Job& job : jobs) {
-      const TensorFiles actual = scratch_tensors(job.source.spec);
-      const GradientRun run = write_gradients(job, samples, actual);
-      EXPECT_LT(worst_error(actual, expected), 1e-5);
-      EXPECT_NEAR(run.loss, reference.loss, 1e-6 * reference.loss);
-      EXPECT_NEAR(run.gradient_norm, reference.gradient_norm, 1e-6 * reference.gradient_norm);
-    }
-  }
-};
+using SplitEngine = SplitModel;
 
 TEST_F(SplitEngine, WeighsEveryTargetAlikeHoweverUnequalTheMicrobatches) {
   expect_equal_to_one_rank(samples_with_targets({19, 1, 0, 2, 17, 0, 0}),
@@ -177,7 +163,7 @@ TEST_F(SplitEngine, DropsTheRightShareIndependentlyAndTheSameInBackward) {
                             engine.device().kernels(),
                             engine.device().products(),
                             engine.parameters().weights(),
-                            engine.generation().everyone()};
+                            {engine.generation(), job.layout.mesh}};
       const at::Tensor ones = at::ones({batches[0].size(), 500});
       Graph graph;
       const at::Tensor output = graph.forward(

@@ -18,7 +18,8 @@ namespace {
 class Overlap : public SplitModel {
  protected:
   Itinerary itinerary_for(const Strategy& strategy, int microbatches) {
-    const Job job = job_for(strategy, 1, "qwen3", R"(, "num_hidden_layers": 8)");
+    const Job job = job_for(strategy, 1, strategy.mesh.experts > 1 ? "mixtral" : "qwen3",
+                            R"(, "num_hidden_layers": 8)");
     units = make_units(job.source.spec);
     return make_itinerary(job.source.spec, units, job.layout,
                           job.layout.pipeline.training_program(microbatches), 0);
@@ -32,9 +33,8 @@ bool is(const Step& step) {
   return std::holds_alternative<Kind>(step);
 }
 
-TEST_F(Overlap, RunsOneHalfOfAPairDuringTheOthersExchange) {
-  const Itinerary steps =
-      itinerary_for({.mesh = {.tensor = 2, .pipeline = 2}, .schedule = "dualpipe"}, 8);
+// Expects the other half of a pair to run next after each such exchange, and counts them.
+int count_hidden(const Itinerary& steps, std::span<const Unit> units, Exchange exchange) {
   int hidden = 0;
   for (auto step = steps.begin(); step != steps.end(); ++step) {
     if (!is<step::Begin>(*step) ||
@@ -46,14 +46,26 @@ TEST_F(Overlap, RunsOneHalfOfAPairDuringTheOthersExchange) {
     }
     for (auto run = runs.begin(); run != runs.end(); ++run) {
       const auto is_other_half = [&](const auto& later) { return later.compute != run->compute; };
-      if (exchange_after(units, *run) != Exchange::sum ||
-          std::none_of(run, runs.end(), is_other_half))
+      if (exchange_after(units, *run) != exchange || std::none_of(run, runs.end(), is_other_half))
         continue;
       EXPECT_TRUE(is_other_half(run[1]));
       ++hidden;
     }
   }
-  EXPECT_GT(hidden, 50);
+  return hidden;
+}
+
+TEST_F(Overlap, RunsOneHalfOfAPairDuringTheOthersExchange) {
+  const Itinerary steps =
+      itinerary_for({.mesh = {.tensor = 2, .pipeline = 2}, .schedule = "dualpipe"}, 8);
+  EXPECT_GT(count_hidden(steps, units, Exchange::sum), 50);
+}
+
+TEST_F(Overlap, RunsOneHalfOfAPairDuringTheOthersDispatchAndCombine) {
+  const Itinerary steps =
+      itinerary_for({.mesh = {.data = 2, .pipeline = 2, .experts = 2}, .schedule = "dualpipe"}, 8);
+  EXPECT_GT(count_hidden(steps, units, Exchange::dispatch), 25);
+  EXPECT_GT(count_hidden(steps, units, Exchange::combine), 25);
 }
 
 TEST_F(Overlap, GathersTheNextUnitBeforeThisOneRunsAndHoldsNoMore) {
@@ -158,10 +170,11 @@ TEST_F(Overlap, ChangesNoBitUnderInjectedDelaysOnEitherTransport) {
   for (const Strategy& strategy : std::vector<Strategy>{
            {.mesh = {2, 2, 2}, .schedule = "dualpipe", .sequence_parallel = true, .zero = 3},
            {.mesh = {2, 2, 2}, .schedule = "zb-v", .zero = 2, .bucket_size = 1},
-           {.mesh = {1, 3, 2}, .zero = 1, .zero_group = 2, .bucket_size = 1}}) {
+           {.mesh = {1, 3, 2}, .zero = 1, .zero_group = 2, .bucket_size = 1},
+           {.mesh = {.pipeline = 2, .context = 3, .experts = 3}, .schedule = "dualpipe"}}) {
     // Wide enough that messages are too large to be sent eagerly.
-    const Job job =
-        job_for(strategy, 1, "qwen3", R"(, "hidden_size": 302, "intermediate_size": 499)");
+    const Job job = job_for(strategy, 1, strategy.mesh.experts > 1 ? "mixtral" : "qwen3",
+                            R"(, "hidden_size": 302, "intermediate_size": 499)");
     const auto train = [&](const Connection& connection) {
       TensorFiles values = scratch_tensors(job.source.spec);
       on_ranks(strategy.mesh.ranks(), [&](const RankSeat& seat) {

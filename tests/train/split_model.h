@@ -48,6 +48,23 @@ class SplitModel : public testing::Test {
     return job;
   }
 
+  /// The jobs all have one model.
+  static void expect_equal_to_one_rank(const std::vector<Sample>& samples,
+                                       const std::vector<Job>& jobs) {
+    Job alone = jobs.front();
+    alone.layout = make_layout(alone.source.spec, {}, kSampleLength);
+    alone.micro_batch = 100;
+    const TensorFiles expected = scratch_tensors(alone.source.spec);
+    const GradientRun reference = write_gradients(alone, samples, expected);
+    for (const Job& job : jobs) {
+      const TensorFiles actual = scratch_tensors(job.source.spec);
+      const GradientRun run = write_gradients(job, samples, actual);
+      EXPECT_LT(worst_error(actual, expected), 1e-5);
+      EXPECT_NEAR(run.loss, reference.loss, 1e-6 * reference.loss);
+      EXPECT_NEAR(run.gradient_norm, reference.gradient_norm, 1e-6 * reference.gradient_norm);
+    }
+  }
+
   TestFolder folder;
 };
 

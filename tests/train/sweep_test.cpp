@@ -22,8 +22,11 @@ using Choice = std::map<std::string, std::string>;
 
 const std::map<std::string, std::vector<std::string>>& options() {
   static const std::map<std::string, std::vector<std::string>> all = {
-      {"family", {"gpt2", "qwen3", "untied-llama"}},
-      {"tp", {"1", "2", "3"}},
+      {"family", {"gpt2", "qwen3", "untied-llama", "mixtral", "qwen3_moe"}},
+      {"tp", {"1", "2", "3", "2x2", "1x3"}},
+      {"cp", {"1", "2-ring", "3-ring", "2-ulysses"}},
+      {"ep", {"1", "2", "3"}},
+      {"etp", {"1", "2"}},
       {"pp", {"1", "2", "3", "4"}},
       {"dp", {"1", "2", "3"}},
       {"schedule",
@@ -42,10 +45,16 @@ const std::map<std::string, std::vector<std::string>>& options() {
   return all;
 }
 
+bool has_experts(const Choice& choice) {
+  return choice.at("family") == "mixtral" || choice.at("family") == "qwen3_moe";
+}
+
 // Nothing, if the choice cannot work, or would turn on an option that then has nothing to do.
 std::optional<Strategy> strategy_of(const Choice& choice) {
   const auto number = [&](const char* name) { return std::stoi(choice.at(name)); };
-  Strategy strategy{.mesh = {number("tp"), number("dp"), number("pp")},
+  const std::string& grid = choice.at("tp");
+  Strategy strategy{.mesh = {number("tp"), number("dp"), number("pp"), number("cp"),
+                             grid.size() > 1 ? grid.back() - '0' : 1, number("ep"), number("etp")},
                     .schedule = choice.at("schedule"),
                     .sequence_parallel = choice.at("tokens") == "sp",
                     .scatter_gather = choice.at("tokens") != "whole",
@@ -56,13 +65,15 @@ std::optional<Strategy> strategy_of(const Choice& choice) {
                     .bucket_size = number("bucket-size")};
   if (strategy.schedule == "interleaved-3")
     std::tie(strategy.schedule, strategy.chunks) = std::pair("interleaved", 3);
+  if (choice.at("cp").ends_with("ulysses")) strategy.context_mode = ContextMode::ulysses;
   if (choice.at("zero-group") == "2") strategy.zero_group = 2;
   const Mesh& mesh = strategy.mesh;
-  const bool works = mesh.ranks() <= kMostRanks &&
+  const bool works = mesh.ranks() <= kMostRanks && mesh.stage_ranks() % mesh.expert_ranks() == 0 &&
+                     (mesh.expert_ranks() == 1 || has_experts(choice)) &&
                      mesh.pipeline * strategy.chunks.value_or(2) <= kUnits &&
                      (strategy.schedule != "dualpipe" || mesh.pipeline % 2 == 0);
-  const bool idle_option = (strategy.zero > 0 && mesh.data == 1) ||
-                           (strategy.zero_group && (strategy.zero == 0 || mesh.data < 3)) ||
+  const bool idle_option = (strategy.zero > 0 && mesh.copies() == 1) ||
+                           (strategy.zero_group && (strategy.zero == 0 || mesh.copies() < 3)) ||
                            (choice.at("tokens") != "scatter-gather" && mesh.tensor == 1) ||
                            (strategy.schedule != "1f1b" && mesh.pipeline == 1);
   if (!works || idle_option) return std::nullopt;
@@ -165,7 +176,7 @@ Outcome train_briefly(const Job& job, const std::string& adaptive) {
 
 class Sweep : public SplitModel {
  protected:
-  void expect_equal_to_one_rank(const Choice& choice) {
+  void check(const Choice& choice) {
     SCOPED_TRACE(fmt::format("{}", choice));
     const auto key = std::tuple(choice.at("family"), choice.at("dropout"), choice.at("optimizer"));
     if (!references_.contains(key)) references_.emplace(key, run(choice, {}, 100));
@@ -181,11 +192,12 @@ class Sweep : public SplitModel {
   Outcome run(const Choice& choice, const Strategy& strategy, int64_t micro_batch) const {
     const std::string& family = choice.at("family");
     const bool untied = family == "untied-llama";
-    Job job =
-        job_for(strategy, micro_batch, untied ? "llama" : family,
-                fmt::format(R"(, "{}": {}, "tie_word_embeddings": {})",
-                            family == "gpt2" ? "n_layer" : "num_hidden_layers", kLayers, !untied));
+    Job job = job_for(strategy, micro_batch, untied ? "llama" : family,
+                      fmt::format(R"(, "{}": {}, "tie_word_embeddings": {} {})",
+                                  family == "gpt2" ? "n_layer" : "num_hidden_layers", kLayers,
+                                  !untied, family == "mixtral" ? R"(, "sliding_window": 5)" : ""));
     job.dropout = std::stod(choice.at("dropout"));
+    job.balance_loss = has_experts(choice) ? 0.1 : 0;
     job.strict_transport = choice.at("transport") == "strict";
     return train_briefly(job, choice.at("optimizer"));
   }
@@ -196,7 +208,7 @@ class Sweep : public SplitModel {
 TEST_F(Sweep, MatchesOneRankOnEveryPairOfOptions) {
   const std::vector<Choice> choices = choices_covering_every_pair();
   fmt::print("{} layouts\n", choices.size());
-  for (const Choice& choice : choices) expect_equal_to_one_rank(choice);
+  for (const Choice& choice : choices) check(choice);
 }
 
 // ./dev sweep sets these.
@@ -209,7 +221,7 @@ TEST_F(Sweep, MatchesOneRankOnRandomOptions) {
                                              setting("SHARDWRIGHT_SWEEP_COUNT", 2))) {
     fmt::print("{}\n", choice);
     std::fflush(stdout);
-    expect_equal_to_one_rank(choice);
+    check(choice);
   }
 }
 

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <tuple>
 
-#include "model/model_builder.h"
 #include "model/rotary.h"
 
 namespace shardwright {
@@ -26,7 +26,8 @@ AttentionSpec read_heads(const Config& config, const LlamaVariant& variant,
   attention.head_size = config.size(
       "head_dim", variant.default_head_size.value_or(model.hidden_size / attention.heads));
   attention.scale = 1 / std::sqrt(static_cast<float>(attention.head_size));
-  attention.rotary = read_rotary(config, attention.head_size, model.context_length);
+  attention.rotary =
+      read_rotary(config, attention.head_size, model.context_length, variant.default_theta);
   return attention;
 }
 
@@ -55,6 +56,30 @@ MlpSpec add_mlp(ModelBuilder& builder, const std::string& layer, Dimension neuro
               {{layer + "mlp.gate_proj", {neurons}}, {layer + "mlp.up_proj", {neurons}}}, bias),
           .down = builder.row_parallel(layer + "mlp.down_proj", neurons, bias),
           .activation = Activation::swiglu};
+}
+
+// What every layer of experts shares.
+ExpertsSpec read_routing(const Config& config, const Mixture& mixture, ModelSpec& model) {
+  model.experts = mixture.experts;
+  // transformers adds the loss only when it is asked for the routers' logits.
+  const double weight = config.number("router_aux_loss_coef", 0.001);
+  if (weight < 0) config.refuse("router_aux_loss_coef", "it cannot be negative");
+  model.balance_loss = config.flag("output_router_logits", false) ? weight : 0;
+  const int64_t chosen = config.size("num_experts_per_tok", mixture.default_chosen);
+  if (chosen > mixture.experts) {
+    config.refuse("num_experts_per_tok", fmt::format("there are only {} experts", mixture.experts));
+  }
+  return {.chosen = chosen, .normalizes_gates = mixture.normalizes_gates};
+}
+
+ExpertsSpec add_experts(ModelBuilder& builder, const std::string& layer, ExpertsSpec spec,
+                        const Mixture& mixture, float epsilon) {
+  const std::string name = layer + mixture.module;
+  spec.norm = builder.rms_norm(layer + "post_attention_layernorm", epsilon);
+  spec.router = builder.router(name + ".gate");
+  std::tie(spec.up, spec.down) =
+      builder.experts(name + ".experts.", mixture.parts, mixture.neurons);
+  return spec;
 }
 
 std::optional<int64_t> read_padding_token(const Config& config, int64_t vocabulary_size) {
@@ -103,10 +128,12 @@ ModelSpec describe_llama_variant(const Config& config, const LlamaVariant& varia
       .base_prefix = "model.",
       .config_has_dropout = config.number("attention_dropout", 0) > 0};
   ModelBuilder builder(model, config.number("initializer_range", 0.02), TensorSpec::Form::matrix);
-  const float epsilon = config.number("rms_norm_eps", 1e-6);
+  const float epsilon = config.number("rms_norm_eps", variant.default_epsilon);
   const auto vocabulary = Dimension::cut(model.vocabulary_size);
   const auto neurons = Dimension::cut(config.size("intermediate_size"));
   AttentionSpec heads = read_heads(config, variant, model);
+  const std::optional<Mixture>& mixture = variant.mixture;
+  ExpertsSpec routing = mixture ? read_routing(config, *mixture, model) : ExpertsSpec();
 
   const WeightId tokens = builder.table("model.embed_tokens", vocabulary);
   model.units.emplace_back(EmbeddingSpec{
@@ -115,7 +142,12 @@ ModelSpec describe_llama_variant(const Config& config, const LlamaVariant& varia
     const std::string layer = fmt::format("model.layers.{}.", index);
     heads.window = variant.window(index);
     model.units.emplace_back(add_attention(builder, layer, heads, variant, epsilon));
-    model.units.emplace_back(add_mlp(builder, layer, neurons, variant.mlp_bias, epsilon));
+    if (mixture && mixture->is_in(index)) {
+      routing.layer = model.expert_layers++;
+      model.units.emplace_back(add_experts(builder, layer, routing, *mixture, epsilon));
+    } else {
+      model.units.emplace_back(add_mlp(builder, layer, neurons, variant.mlp_bias, epsilon));
+    }
   }
   const bool tied = config.flag("tie_word_embeddings", false);
   model.units.emplace_back(

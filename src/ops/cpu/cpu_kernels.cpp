@@ -46,6 +46,20 @@ void for_each_head(const AttentionForm& form, Body body) {
   });
 }
 
+// Many small products go one to a thread, which spares each its own fork and join. A group that
+// would hold the others up takes all the threads instead.
+template <typename Body>
+void for_each_group(const RowGroups& groups, Body body) {
+  const int64_t most = groups.rows.back().end / (int64_t{4} * at::get_num_threads());
+  std::vector<int64_t> small;
+  for (int64_t group = 0; group < std::ssize(groups.rows); ++group) {
+    const Range rows = groups.rows[group];
+    rows.size() > most ? body(group, rows) : small.push_back(group);
+  }
+  for_each_task(std::ssize(small),
+                [&](int64_t task) { body(small[task], groups.rows[small[task]]); });
+}
+
 simd::HeadAttention head_of(const Tensor& qkv, const Kernels::Attended& attended,
                             const AttentionForm& form, Range document, int64_t head) {
   const auto columns = [&](const Tensor& matrix, int64_t index) {
@@ -82,6 +96,29 @@ class CpuKernels : public Kernels {
     } else {
       Kernels::multiply(out, result, left, right);
     }
+  }
+
+  Tensor grouped_product(const Tensor& left, const Tensor& stack,
+                         const RowGroups& groups) const override {
+    Tensor out = left.new_empty({left.size(0), stack.size(2)});
+    for_each_group(groups, [&](int64_t group, Range rows) {
+      if (rows.empty()) return;
+      multiply(out.slice(0, rows.begin, rows.end), Result::overwrite,
+               left.slice(0, rows.begin, rows.end), stack[group]);
+    });
+    return out;
+  }
+
+  void multiply_within_groups(const Tensor& out, Result result, const Tensor& left,
+                              const Tensor& right, const RowGroups& groups) const override {
+    for_each_group(groups, [&](int64_t group, Range rows) {
+      if (!rows.empty()) {
+        multiply(out[group], result, left.slice(0, rows.begin, rows.end).t(),
+                 right.slice(0, rows.begin, rows.end));
+      } else if (result == Result::overwrite) {
+        out[group].zero_();
+      }
+    });
   }
 
   Tensor normalize(const Tensor& input, const Tensor& scale, NormForm form) const override {
@@ -159,6 +196,22 @@ class CpuKernels : public Kernels {
     for (int64_t head = 0; head < form.heads(); ++head) {
       sums.select(2, form.kv_head_of[head]).add_(sources.select(2, head));
     }
+    return result;
+  }
+
+  Tensor sum_rows(const Tensor& rows, const Tensor& places) const override {
+    const int64_t width = rows.size(1);
+    Tensor result = rows.new_empty({places.size(0), width});
+    const simd::Rows terms = rows_of(rows);
+    const simd::Rows sums = rows_of(result);
+    const auto table = places.accessor<int64_t, 2>();
+    for_each_index(table.size(0), width, [&](int64_t row) {
+      std::fill_n(sums[row], width, 0.0F);
+      for (int64_t index = 0; index < table.size(1); ++index) {
+        const int64_t place = table[row][index];
+        if (place >= 0) simd::add(terms[place], sums[row], width);
+      }
+    });
     return result;
   }
 

@@ -19,6 +19,7 @@ void swiglu_backward(const float* gradient, const float* input, float* input_gra
 void gelu(const float* input, float* output, int64_t width);
 void gelu_backward(const float* gradient, const float* input, float* input_gradient, int64_t width);
 
+void add(const float* terms, float* sums, int64_t width);
 void rotate(float* row, int64_t heads, const float* cosines, const float* sines, int64_t half);
 void exponentiate(float* row, int64_t width, float* maximum, float* sum);
 

@@ -88,6 +88,10 @@ void swiglu_backward(const float* gradient, const float* input, float* input_gra
   });
 }
 
+void add(const float* terms, float* sums, int64_t width) {
+  for_each_vector(width, [&](auto at) HWY_ATTR { at.store(sums, at.load(sums) + at.load(terms)); });
+}
+
 // The tanh form of GELU is x * sigmoid(x * (kLinear + kCubic * x^2)).
 constexpr float kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr float kCubic = 0.044715F * kLinear;
@@ -215,6 +219,11 @@ HWY_EXPORT(gelu_backward);
 void gelu_backward(const float* gradient, const float* input, float* input_gradient,
                    int64_t width) {
   HWY_DYNAMIC_DISPATCH(gelu_backward)(gradient, input, input_gradient, width);
+}
+
+HWY_EXPORT(add);
+void add(const float* terms, float* sums, int64_t width) {
+  HWY_DYNAMIC_DISPATCH(add)(terms, sums, width);
 }
 
 HWY_EXPORT(rotate);

@@ -1,0 +1,48 @@
+#include "layers/exchange.h"
+
+namespace shardwright {
+
+Exchange adjoint(Exchange exchange) {
+  using enum Exchange;
+  for (const auto& [one, other] : {std::pair{fan_out, sum}, {split, join}, {dispatch, combine}}) {
+    if (exchange == one) return other;
+    if (exchange == other) return one;
+  }
+  return none;
+}
+
+bool communicates(Exchange exchange, const Strategy& strategy) {
+  using enum Exchange;
+  if (exchange == dispatch || exchange == combine) return strategy.mesh.expert_ranks() > 1;
+  return strategy.mesh.tensor > 1 &&
+         (exchange == sum || exchange == (strategy.sequence_parallel ? fan_out : join));
+}
+
+Incoming start_exchange(const Context& context, Exchange exchange, const at::Tensor& rows) {
+  Communicator& group = context.peers.tensor;
+  if (exchange == Exchange::split && !context.splits_tokens()) return {own_rows(group, rows)};
+  if (!communicates(exchange, context.strategy)) return {rows};
+  switch (exchange) {
+    case Exchange::sum:
+      return context.splits_tokens() ? sum_and_scatter_rows(group, rows)
+                                     : Incoming{rows, group.all_reduce(rows)};
+    case Exchange::dispatch:
+      return deal_rows(context.peers.experts, rows, context.routes->sent, context.routes->received);
+    case Exchange::combine:
+      return deal_rows(context.peers.experts, rows, context.routes->received, context.routes->sent);
+    default:
+      return gather_rows(group, rows, context.batch.size());
+  }
+}
+
+std::vector<Incoming> start_exchanges(const Context& context, Exchange exchange,
+                                      const Tensors& outputs) {
+  std::vector<Incoming> started;
+  for (const at::Tensor& output : outputs) {
+    const bool rides_along = started.empty() && outputs.size() > 1;
+    started.push_back(start_exchange(context, rides_along ? Exchange::none : exchange, output));
+  }
+  return started;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "layers/context.h"
+
+namespace shardwright {
+
+struct Choices {
+  at::Tensor experts;  ///< [rows, chosen]
+  at::Tensor gates;    ///< What each one's output counts for: differentiable, and in fp32.
+};
+
+/// Chooses experts for the normalised `rows`. In training it also adds to the tally, and gives the
+/// router the gradient of the load-balancing loss.
+Choices choose_experts(const Context& context, const ExpertsSpec& spec, const at::Tensor& rows);
+
+}  // namespace shardwright

@@ -1,0 +1,45 @@
+#include "model/stacked_experts.h"
+
+#include <fmt/ranges.h>
+
+#include "base/error.h"
+
+namespace shardwright {
+namespace {
+
+// Its rows lie in the order of the weight's segments.
+void unstack(const ModelSpec& model, WeightId id, const std::string& name, StoredTensors& stored) {
+  const auto stack = stored.extract(name);
+  if (!stack) return;
+  StoredTensor part = stack.mapped();
+  const int64_t columns = model.weights[id].columns.size();
+  const std::vector<int64_t> shape = {model.experts, model.elements(id) / model.experts / columns,
+                                      columns};
+  if (part.shape != shape) {
+    throw InputError("{}: {} has shape {}, but config.json makes it {}; use the model's own config",
+                     part.file->path().string(), name, part.shape, shape);
+  }
+  for (const WeightSpec::Segment& segment : model.weights[id].segments) {
+    const TensorSpec& tensor = model.tensors[segment.tensor];
+    part.shape = tensor.stored_shape();
+    stored.emplace(tensor.name, part);
+    part.offset += tensor.elements() * float_size(part.type).value_or(0);  // Others are refused.
+  }
+}
+
+}  // namespace
+
+void unstack_experts(const ModelSpec& model, StoredTensors& stored) {
+  for (const UnitSpec& unit : model.units) {
+    const auto* spec = std::get_if<ExpertsSpec>(&unit);
+    if (spec == nullptr) continue;
+    const std::string& router = model.tensors[model.weights[spec->router].segments[0].tensor].name;
+    const size_t module = router.rfind('.', router.rfind(".gate.weight") - 1);
+    const std::string prefix = router.substr(0, module) + ".mlp.";
+    if (auto found = stored.extract(prefix + "gate.weight")) stored.emplace(router, found.mapped());
+    unstack(model, spec->up, prefix + "experts.gate_up_proj", stored);
+    unstack(model, spec->down, prefix + "experts.down_proj", stored);
+  }
+}
+
+}  // namespace shardwright
