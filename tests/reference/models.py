@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 
 ROOT = Path(__file__).parents[2]
 VOCABULARY = 101
+EAGER_EXPERTS = {"experts_implementation": "eager"}  # The default needs widths that divide by 4.
 
 LLAMA_SHAPE = {
     "hidden_size": 36,
@@ -67,7 +68,9 @@ def make_model(variant, **changes):
     tokens = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(family, **(shape | tokens | settings | changes))
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, attn_implementation="eager", **EAGER_EXPERTS
+    )
     # Freshly made norms are 1, biases are 0 and attention is flat, which would hide faults.
     with torch.no_grad():
         for weight in model.parameters():
@@ -87,7 +90,9 @@ def gradients_of(model):
 
 
 def load_model(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, **EAGER_EXPERTS
+    ).eval()
 
 
 def write_tokens(path, samples, length, vocabulary=VOCABULARY):

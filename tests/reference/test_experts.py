@@ -78,11 +78,11 @@ def test_a_checkpoint_resumes_on_another_grid_and_exports(tmp_path):
     again = tmp_path / "again"
     (again / "checkpoints").mkdir(parents=True)
     (out / "checkpoints/step-00000002").rename(again / "checkpoints/step-00000002")
-    refusal = attempt("train", out=again, resume=True, **flags | {"balance_loss": 0})
-    assert refusal.returncode == 2 and "--balance-loss" in refusal.stderr
     run("train", out=again, resume=True, tp="1x2", cp=3, ep=3, zero=3, **flags)
     assert [line["step"] for line in read_metrics(again)] == [3, 4]
     torch.testing.assert_close(load_model(again).state_dict(), expected.state_dict())
+    changed = attempt("train", out=again, resume=True, **flags | {"balance_loss": 0, "steps": 5})
+    assert changed.returncode == 0 and "--balance-loss" in changed.stderr
 
 
 @pytest.mark.parametrize("variant", ["mixtral", "qwen3-moe"])

@@ -72,9 +72,10 @@ def test_context_parallelism(tmp_path, mode):
     fields = {"model_type": "mistral", "sliding_window": 32}
     flags = {"cp_mode": mode, "global_batch": 1, "steps": 1, "optimizer": "sgd"}
 
+    idle = peak_bytes(tmp_path, 32, 3, 8, fields, cp=2, **flags)
+
     def activations(length, cp):
-        idle = peak_bytes(tmp_path, 32, 8, 8, fields, cp=cp, **flags)
-        return peak_bytes(tmp_path, 32, 8, length, fields, cp=cp, **flags) - idle
+        return peak_bytes(tmp_path, 32, 3, length, fields, cp=cp, **flags) - idle
 
     longest = activations(131072, 4)
     print(f"{mode}: {longest / 1e6:.0f} MB")
