@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/range.h"
 
 namespace shardwright {
 namespace {
@@ -46,6 +47,18 @@ void check_own_part(std::string_view name, const at::Tensor& part, int64_t count
   throw Failure("{}: this member's count is {}, but its tensor has {}", name, count, part.numel());
 }
 
+int64_t elements_sent_by(int member, int members, const Collective& collective) {
+  const int64_t elements = collective.input.numel();
+  const int others = members - 1;
+  if (collective.kind == Kind::all_gather) return elements * others;
+  if (collective.kind == Kind::broadcast) return member == collective.root ? elements * others : 0;
+  if (collective.kind == Kind::all_reduce) {  // A reduce-scatter, and then an all-gather.
+    const int64_t own = even_part(elements, members, member).size();
+    return elements - own + own * others;
+  }
+  return elements - collective.input_counts.at(member);
+}
+
 }  // namespace
 
 std::string_view name_of(Kind kind) { return kNames[static_cast<size_t>(kind)]; }
@@ -78,7 +91,7 @@ Handle Communicator::run(Collective collective) {
   const std::string_view name = name_of(collective.kind);
   check(name, collective.input, collective.input_counts, size_);
   check(name, collective.output, collective.output_counts, size_);
-  if (size_ > 1) count(name, collective.input);
+  if (size_ > 1) count(name, collective.input, elements_sent_by(index_, size_, collective));
   return start(std::move(collective));
 }
 
@@ -88,14 +101,18 @@ Handle Communicator::post(std::vector<Message> messages) {
     if (message.peer < 0 || message.peer >= size_ || message.peer == index_) {
       throw Failure("post: member {} of {} has no peer {}", index_, size_, message.peer);
     }
-    if (message.direction == Message::Direction::send) count("send", message.tensor);
+    if (message.direction == Message::Direction::send) {
+      count("send", message.tensor, message.tensor.numel());
+    }
   }
   return start(std::move(messages));
 }
 
-void Communicator::count(std::string_view name, const at::Tensor& tensor) {
-  traffic_[name].calls += 1;
-  traffic_[name].bytes += static_cast<int64_t>(tensor.nbytes());
+void Communicator::count(std::string_view name, const at::Tensor& tensor, int64_t elements_sent) {
+  Traffic& traffic = traffic_[name];
+  traffic.calls += 1;
+  traffic.bytes += static_cast<int64_t>(tensor.nbytes());
+  traffic.sent += elements_sent * tensor.element_size();
 }
 
 std::unique_ptr<Communicator> make_solo_communicator() { return std::make_unique<Solo>(); }

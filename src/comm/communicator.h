@@ -50,6 +50,9 @@ struct Message {
 struct Traffic {
   int64_t calls = 0;
   int64_t bytes = 0;
+  /// The bytes that leave this rank if every part goes straight to each member that needs it. A
+  /// ring or a tree spreads the same total differently over the group.
+  int64_t sent = 0;
 };
 
 /// A group of ranks. Tensors are contiguous, and reductions are sums.
@@ -85,7 +88,7 @@ class Communicator {
   virtual Handle start(std::vector<Message> messages) = 0;
 
  private:
-  void count(std::string_view name, const at::Tensor& tensor);
+  void count(std::string_view name, const at::Tensor& tensor, int64_t elements_sent);
 
   int index_;
   int size_;

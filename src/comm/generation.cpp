@@ -46,6 +46,7 @@ std::map<std::string, Traffic> Generation::traffic() const {
       Traffic& total = totals[fmt::format("{}.{}", key.first, operation)];
       total.calls += traffic.calls;
       total.bytes += traffic.bytes;
+      total.sent += traffic.sent;
     }
   }
   return totals;
