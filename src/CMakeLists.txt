@@ -23,12 +23,17 @@ endif()
 target_link_libraries(shardwright_gpu PUBLIC shardwright::base torch)
 
 shardwright_folder(comm shardwright::launch torch ucc ucx)
+shardwright_folder(sharding shardwright::comm shardwright::layout)
 shardwright_folder(ops shardwright_gpu hwy OpenMP::OpenMP_CXX)
 shardwright_folder(layers shardwright::ops shardwright::comm shardwright::layout shardwright::data)
 shardwright_folder(runtime shardwright::layers)
 shardwright_folder(probe shardwright::runtime)
 shardwright_folder(infer shardwright::runtime shardwright::serve)
 shardwright_folder(train shardwright::runtime shardwright::checkpoint)
+
+# Other projects link this one.
+target_include_directories(shardwright_sharding PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(shardwright_sharding PUBLIC cxx_std_20)
 
 # The kernels keep vectors in arrays, which SVE's have no size for. The x86 sets left out are slow to
 # compile and gain nothing over their neighbours in single precision.

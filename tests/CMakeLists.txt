@@ -11,6 +11,10 @@ endforeach()
 
 if(SHARDWRIGHT_ENGINE)
   shardwright_tests(comm shardwright::runtime)
+  shardwright_tests(sharding)
+  add_test(NAME Example.ShardedMatmul COMMAND sharded_matmul)
+  set_tests_properties(Example.ShardedMatmul PROPERTIES TIMEOUT 600 PASS_REGULAR_EXPRESSION
+                       "^summa: 316520 bytes predicted, 316520 sent; the product is right\n$")
   shardwright_tests(ops)
   shardwright_tests(train)
 endif()
