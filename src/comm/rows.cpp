@@ -17,6 +17,7 @@ Counts elements_of_members(const Communicator& group, const at::Tensor& whole) {
 
 at::Tensor Incoming::wait() {
   if (arrival) std::exchange(arrival, nullptr)->wait_for_outputs();
+  if (then) tensor = std::exchange(then, nullptr)(tensor);
   return std::exchange(tensor, {});
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "base/range.h"
 #include "comm/communicator.h"
 
@@ -10,6 +12,8 @@ namespace shardwright {
 struct Incoming {
   at::Tensor tensor;
   std::shared_ptr<Operation> arrival;
+  /// Optional. Makes what `wait` returns out of what arrived.
+  std::function<at::Tensor(const at::Tensor&)> then;
 
   /// Gives the tensor up, once it can be read.
   at::Tensor wait();

@@ -71,6 +71,8 @@ ucc_datatype_t type_of(const at::Tensor& tensor) {
       return UCC_DT_FLOAT64;
     case at::kLong:
       return UCC_DT_INT64;
+    case at::kByte:
+      return UCC_DT_UINT8;
     default:
       throw Failure("collectives over UCC do not take {}", c10::toString(tensor.scalar_type()));
   }
