@@ -41,15 +41,20 @@ target_compile_options(shardwright_ops PRIVATE -ffp-contract=off)
 file(GLOB simd_sources ops/cpu/simd_*.cpp)
 set_property(SOURCE ${simd_sources} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
-# NVRTC compiles these, joined, as a rank starts.
-foreach(file ops/packed_layout.h ops/cuda/serving_arguments.h ops/cuda/serving.cu)
-  file(READ ${file} text)
-  string(REGEX REPLACE "#(include|pragma once)[^\n]*" "" text "${text}")
-  string(APPEND cuda_text "${text}")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-endforeach()
-file(CONFIGURE OUTPUT generated/serving_source.h @ONLY
-     CONTENT "inline constexpr char kServingSource[] = R\"cuda(@cuda_text@)cuda\";\n")
+# embed_cuda(HEADER CONSTANT FILE...): the files, joined, as text that NVRTC compiles in a rank.
+function(embed_cuda header constant)
+  foreach(file IN LISTS ARGN)
+    file(READ ${file} text)
+    string(REGEX REPLACE "#(include|pragma once)[^\n]*" "" text "${text}")
+    string(APPEND cuda_text "${text}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  endforeach()
+  file(CONFIGURE OUTPUT generated/${header} @ONLY
+       CONTENT "inline constexpr char @constant@[] = R\"cuda(@cuda_text@)cuda\";\n")
+endfunction()
+embed_cuda(serving_source.h kServingSource
+           ops/packed_layout.h ops/cuda/serving_arguments.h ops/cuda/serving.cu)
+embed_cuda(fp8_source.h kFp8Source ops/fp8_scale.h ops/cuda/fp8_arguments.h ops/cuda/fp8.cu)
 target_include_directories(shardwright_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

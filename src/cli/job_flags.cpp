@@ -37,6 +37,11 @@ int64_t default_micro_batch(const Job& job) {
   return std::max<int64_t>(1, std::min(share, efficient_tokens / job.sequence_length));
 }
 
+Precision choose_precision(const std::string& name, const GpuSurvey& gpus) {
+  if (name == "fp8") return Precision::fp8;
+  return name == "bf16" || (name == "auto" && gpus.count > 0) ? Precision::bf16 : Precision::fp32;
+}
+
 std::string describe_device(const Job& job) {
   const int ranks = job.layout.mesh.ranks();
   if (job.gpus.count == 0) {
@@ -76,8 +81,11 @@ void JobFlags::add_job_flags(Flags& flags) {
   flags.add("--micro-batch,--micro-batch-size", micro_batch, {1},
             "The most samples that a rank runs at once (default: 2048 tokens; 8192 on a GPU)");
   launch.add_device_flags(flags);
-  flags.add("--precision", precision, {"auto", "fp32", "bf16"},
-            "Of activations and products; auto is fp32 on CPUs and bf16 on GPUs");
+  flags.add("--precision", precision, {"auto", "fp32", "bf16", "fp8"},
+            "Of activations and products (fp8: of the layers' products, with the rest in bf16); "
+            "auto is fp32 on CPUs and bf16 on GPUs");
+  flags.add("--fp8-communication", fp8_communication,
+            "Under --precision fp8 and --sp, the layers' all-gathers are sent in FP8");
   flags.add("--kernels", kernels, {"tuned", "portable"}, "Fused kernels, or plain ATen");
   flags.section("Data");
   flags.add("--data", data, "Plain text, JSON Lines, or Megatron or llm.c token files");
@@ -95,16 +103,22 @@ void JobFlags::add_dropout_flag(Flags& flags) {
 }
 
 Job JobFlags::make_job(int64_t usual_length) const {
+  if (fp8_communication && precision != "fp8") {
+    throw InputError(
+        "--fp8-communication needs --precision fp8, whose products round the rows that it sends; "
+        "add that, or leave it out");
+  }
   Launch how = launch.launch();
-  const Strategy strategy = layout.strategy(launch.working_nodes(how));
+  Strategy strategy = layout.strategy(launch.working_nodes(how));
+  strategy.fp8_communication = fp8_communication;
   const Mesh& mesh = strategy.mesh;
   const GpuSurvey gpus = launch.find_gpus(how, mesh.ranks());
-  const bool narrow = precision == "bf16" || (precision == "auto" && gpus.count > 0);
+  if (precision == "fp8") require_fp8(gpus);
   Job job{.source = open_model(model.value()),
           .global_batch = global_batch,
           .seed = static_cast<uint64_t>(seed),
           .dropout = dropout,
-          .precision = narrow ? Precision::bf16 : Precision::fp32,
+          .precision = choose_precision(precision, gpus),
           .gpus = gpus,
           .launch = std::move(how),
           .tuned_kernels = kernels == "tuned"};
@@ -136,7 +150,7 @@ Facts describe_job(const Job& job) {
           {"the layout", describe_layout(layout, job.micro_batch)},
           {"--bucket-size", fmt::to_string(layout.bucket_size)},
           {"--no-scatter-gather", fmt::to_string(!layout.scatter_gather)},
-          {"--precision", job.precision == Precision::bf16 ? "bf16" : "fp32"},
+          {"--precision", name_of(job.precision)},
           {"--kernels", job.tuned_kernels ? "tuned" : "portable"},
           {"--seq-len", fmt::to_string(job.sequence_length)},
           {"--global-batch", fmt::to_string(job.global_batch)}};
@@ -148,8 +162,10 @@ void announce(const Job& job) {
   log_info("model: {}, {} parameters{}", model.family, format_count(model.parameter_count()),
            job.source.weights ? "" : ", random weights");
   log_info("layout: {}", describe_layout(job.layout, job.micro_batch));
-  log_info("device: {}, in {}", describe_device(job),
-           job.precision == Precision::bf16 ? "bf16" : "fp32");
+  log_info("device: {}, in {}", describe_device(job), name_of(job.precision));
+  if (job.precision == Precision::fp8 && job.gpus.count == 0) {
+    log_info("fp8: a CPU computes a GPU's rounding in software; this is for checking, not speed");
+  }
 }
 
 }  // namespace shardwright

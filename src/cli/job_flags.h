@@ -36,6 +36,7 @@ struct JobFlags : ModelFlags {
   LaunchFlags launch;
   std::optional<int64_t> micro_batch;
   std::string precision = "auto";
+  bool fp8_communication = false;
   std::string kernels = "tuned";
 
   void add_job_flags(Flags& flags);

@@ -85,6 +85,9 @@ void warn_of_idle_flags(const Layout& layout) {
   const int64_t group = layout.zero_replicas(0).size();
   const int64_t last_group = layout.zero_replicas(mesh.data - 1).size();
   if (layout.sequence_parallel && mesh.tensor == 1) log_warning("--sp saves nothing at --tp 1");
+  if (layout.fp8_communication && !(layout.sequence_parallel && mesh.tensor > 1)) {
+    log_warning("--fp8-communication saves nothing without --sp and a --tp above 1");
+  }
   if (layout.zero > 0 && group == 1) log_warning("--zero saves nothing in groups of one replica");
   if (last_group < group) {
     log_warning(
@@ -104,6 +107,7 @@ std::string describe_layout(const Layout& layout, int64_t micro_batch) {
     text += fmt::format(", {} over stages of {} units", layout.schedule, fmt::join(units, "+"));
   }
   if (layout.sequence_parallel) text += ", sequence parallel";
+  if (layout.fp8_communication) text += ", FP8 communication";
   if (layout.zero > 0) {
     text += fmt::format(", ZeRO-{} in groups of {}", layout.zero, layout.zero_replicas(0).size());
   }

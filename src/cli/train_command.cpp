@@ -106,7 +106,7 @@ struct TrainFlags : JobFlags {
   // On CPUs, the machine counts as one device.
   std::optional<double> peak_flops(const Job& job) const {
     const auto known =
-        job.precision == Precision::bf16 ? peak_bf16_tflops(job.gpus.name) : std::nullopt;
+        job.precision != Precision::fp32 ? peak_bf16_tflops(job.gpus.name) : std::nullopt;
     if (peak_tflops == 0 && !known) return std::nullopt;
     return (peak_tflops > 0 ? peak_tflops : *known) * 1e12 * std::max(1, job.gpus_in_use());
   }

@@ -14,8 +14,8 @@ namespace {
 
 constexpr int64_t kUsualLength = 64;
 constexpr double kFp32Tolerance = 1e-4;
-// How far bf16 strays from fp32 depends on the model, so a layout is held to one rank's own error.
-constexpr double kBf16Allowance = 2;
+// How far bf16 and fp8 stray depends on the model, so a layout is held to one rank's own error.
+constexpr double kRoundingAllowance = 2;
 
 // Awkward on purpose: samples differ in length, hold two documents, and mask a varying prefix.
 Sample random_sample(const Job& job, int64_t index) {
@@ -91,8 +91,9 @@ int verify_command(std::span<const std::string> arguments) {
   given.add_job_flags(flags);
   flags.section("Checking");
   given.add_dropout_flag(flags);
-  flags.add("--tolerance", tolerance, {0, 1},
-            "Exit with 1 if a tensor's relative error is larger (in bf16: twice one rank's)");
+  flags.add(
+      "--tolerance", tolerance, {0, 1},
+      "Exit with 1 if a tensor's relative error is larger (in bf16 and fp8: twice one rank's)");
   flags.add("--strict-transport", strict,
             "Block on every message, and poison results until awaited");
   flags.add("--save-gradients", save, "Keep the layout's gradients in this new safetensors file");
@@ -112,10 +113,10 @@ int verify_command(std::span<const std::string> arguments) {
   const TensorFiles actual = scratch_tensors(model);
   const GradientRun reference =
       write_gradients(on_one_rank(job, Precision::fp32), samples, expected);
-  if (job.precision == Precision::bf16 && !flags.given("--tolerance")) {
-    write_gradients(on_one_rank(job, Precision::bf16), samples, actual);
+  if (job.precision != Precision::fp32 && !flags.given("--tolerance")) {
+    write_gradients(on_one_rank(job, job.precision), samples, actual);
     const double alone = worst_error(model, actual, expected).error;
-    if (std::isfinite(alone)) tolerance = kBf16Allowance * alone;
+    if (std::isfinite(alone)) tolerance = kRoundingAllowance * alone;
   }
   const GradientRun run = write_gradients(job, samples, actual);
   if (save) write_file_atomically(*save, MappedFile(*actual.front().file).bytes());

@@ -17,7 +17,8 @@ int count_gpus() { return c10::cuda::device_count(); }
 Gpu describe_gpu(int index) {
   const cudaDeviceProp& properties = *at::cuda::getDeviceProperties(index);
   return {properties.name, std::string(properties.uuid.bytes, sizeof properties.uuid.bytes),
-          properties.major, properties.integrated != 0};
+          properties.major, properties.integrated != 0,
+          std::pair(properties.major, properties.minor) >= std::pair(8, 9)};
 }
 
 void use_gpu(int index) {

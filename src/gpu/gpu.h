@@ -22,6 +22,7 @@ struct Gpu {
   std::string identity;  ///< Unique among all GPUs.
   int generation = 0;    ///< The major number of its compute capability.
   bool shares_host_memory = false;
+  bool has_fp8 = false;
 };
 
 /// One of our own kernels, which takes one struct.

@@ -2,6 +2,7 @@
 
 #include "comm/rows.h"
 #include "layers/context.h"
+#include "ops/fp8.h"
 
 namespace shardwright {
 
@@ -27,10 +28,22 @@ inline bool communicates(Exchange exchange, bool splits_tokens) {
   return exchange == Exchange::sum || (exchange == Exchange::fan_out && splits_tokens);
 }
 
-inline Incoming start_exchange(const Context& context, Exchange exchange, const at::Tensor& rows) {
+inline Incoming gather_rows_in_fp8(Communicator& group, const at::Tensor& mine, int64_t rows) {
+  Incoming all = gather_rows(group, pack_fp8(mine), rows);
+  all.then = [type = mine.scalar_type()](const at::Tensor& sent) { return unpack_fp8(sent, type); };
+  return all;
+}
+
+/// `for_products` says that only `context.products` will read the gathered rows.
+inline Incoming start_exchange(const Context& context, Exchange exchange, const at::Tensor& rows,
+                               bool for_products = false) {
   Communicator& group = context.tensor_group;
   if (!communicates(exchange, context.splits_tokens())) return {rows};
-  if (exchange == Exchange::fan_out) return gather_rows(group, rows, context.batch.size());
+  if (exchange == Exchange::fan_out) {
+    return for_products && context.strategy.fp8_communication
+               ? gather_rows_in_fp8(group, rows, context.batch.size())
+               : gather_rows(group, rows, context.batch.size());
+  }
   return context.splits_tokens() ? sum_and_scatter_rows(group, rows)
                                  : Incoming{rows, group.all_reduce(rows)};
 }

@@ -20,8 +20,8 @@ Tensor partial_sum(const Context& context, const Branch& branch, const Tensor& h
   // The norm keeps its input for its own backward, so its output is made again rather than kept.
   // Under sequence parallelism that takes another gather, and keeps only this rank's tokens.
   const Remake remake_normed = [context, &branch, rows = hidden.detach()] {
-    return start_exchange(context, Exchange::fan_out,
-                          normalized_values(context, rows, branch.norm));
+    return start_exchange(context, Exchange::fan_out, normalized_values(context, rows, branch.norm),
+                          /*for_products=*/true);
   };
   const Recompute recompute = context.strategy.recompute;
   if (recompute == Recompute::full) {
@@ -49,7 +49,8 @@ Unit residual_unit(const Branch& branch) {
   const auto join = [last = branch.last](const Context& context, const Tensors& in) {
     return Tensors{in[0].add(dropout(context, add_bias(context, in[1], last.bias), last.weight))};
   };
-  return {{{enter, Exchange::fan_out}, {work, Exchange::sum}, {join}}};
+  return {.phases = {{enter, Exchange::fan_out}, {work, Exchange::sum}, {join}},
+          .gathers_for_products = true};
 }
 
 }  // namespace shardwright

@@ -20,6 +20,7 @@ struct Phase {
 struct Unit {
   std::vector<Phase> phases;  ///< The last has no exchange.
   bool backward_reads_matrices = true;
+  bool gathers_for_products = false;  ///< In both directions; see `start_exchange`.
 };
 
 // One file each.

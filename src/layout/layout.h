@@ -27,6 +27,9 @@ struct Strategy {
   bool sequence_parallel = false;
   /// Each tensor rank sends only its share of the tokens to the next stage.
   bool scatter_gather = true;
+  /// Rows on their way to FP8 products are rounded before they are sent. Unlike the rest, this
+  /// does touch the result: a weight's gradient rounds those rows again, by columns.
+  bool fp8_communication = false;
   /// What replicas share out rather than repeat: from 1 the optimizer's state, from 2 the
   /// gradients, and at 3 the weights.
   int zero = 0;

@@ -7,6 +7,7 @@
 #include "files/environment.h"
 #include "gpu/gpu.h"
 #include "ops/cpu/set_up.h"
+#include "ops/fp8_products.h"
 
 namespace shardwright {
 namespace {
@@ -17,12 +18,18 @@ std::unique_ptr<Kernels> choose_kernels(const Job& job) {
   return job.precision == Precision::fp32 ? std::move(kernels) : widen(std::move(kernels));
 }
 
+std::unique_ptr<Products> choose_fp8_products(const Job& job, const Kernels& kernels) {
+  if (job.precision != Precision::fp8) return nullptr;
+  return job.gpus.count > 0 ? make_cuda_fp8_products(job.tuned_kernels) : emulate_fp8(kernels);
+}
+
 }  // namespace
 
 RankDevice::RankDevice(const Job& job, const RankSeat& seat)
     : job_(job),
-      options_(c10::dtype(job.precision == Precision::bf16 ? at::kBFloat16 : at::kFloat)),
-      kernels_(choose_kernels(job)) {
+      options_(c10::dtype(job.precision == Precision::fp32 ? at::kFloat : at::kBFloat16)),
+      kernels_(choose_kernels(job)),
+      fp8_products_(choose_fp8_products(job, *kernels_)) {
   set_up_cpu(seat.threads);
   if (job.gpus.count == 0) return;
   const auto index = static_cast<c10::DeviceIndex>(seat.device() % job.gpus.count);

@@ -19,7 +19,7 @@ class RankDevice {
   /// The device and type of activations, and of the weights that ops read.
   c10::TensorOptions options() const { return options_; }
   const Kernels& kernels() const { return *kernels_; }
-  const Products& products() const { return *kernels_; }
+  const Products& products() const { return fp8_products_ ? *fp8_products_ : *kernels_; }
   Connection connection(const RankSeat& seat) const;
 
   /// Throws Failure if two ranks that should each have a GPU have the same one.
@@ -31,6 +31,7 @@ class RankDevice {
   const Job& job_;
   c10::TensorOptions options_;
   std::unique_ptr<Kernels> kernels_;
+  std::unique_ptr<Products> fp8_products_;  // Only under that precision.
 };
 
 /// Runs `body`, and turns LibTorch's errors into the kinds that a launcher tells apart.

@@ -55,7 +55,8 @@ class Execution {
                                                : backward(run, values);
     for (const at::Tensor& value : values) flow.push_back({value});
     if (!values.empty()) {
-      flow.back() = start_exchange(context, exchange_after(rank_.units, run), values.back());
+      flow.back() = start_exchange(context, exchange_after(rank_.units, run), values.back(),
+                                   rank_.units[run.unit].gathers_for_products);
     }
     advance_communication();
   }
@@ -129,14 +130,10 @@ class Execution {
   Context context_for(const step::RunPhase& run) {
     const int microbatch = run.compute.microbatch;
     const bool split = program_.splits(run.compute.as(Pass::backward));
-    return {rank_.model,
-            rank_.layout,
-            batches_[microbatch],
-            rank_.kernels,
-            rank_.products,
-            rank_.parameters.weights(),
-            rank_.groups.tensor,
-            split ? &saved_[{run.unit, microbatch}].put_off : nullptr};
+    return {rank_.model,          rank_.layout,
+            batches_[microbatch], rank_.kernels,
+            rank_.products,       rank_.parameters.weights(),
+            rank_.groups.tensor,  split ? &saved_[{run.unit, microbatch}].put_off : nullptr};
   }
 
   std::vector<WeightId> weights_of_unit(int unit) const {

@@ -18,6 +18,7 @@ GpuSurvey survey_gpus() {
       if (index == 0) survey = {survey.count, gpu.generation, gpu.name};
       survey.oldest_generation = std::min(survey.oldest_generation, gpu.generation);
       survey.identities += gpu.identity;
+      if (!gpu.has_fp8) survey.without_fp8 = gpu.name;
     }
     return to_bytes(survey);
   });
@@ -48,6 +49,14 @@ GpuSurvey choose_gpus(const DeviceRequest& request, const GpuSurvey& found, bool
         request.ranks, found.count);
   }
   return found;
+}
+
+void require_fp8(const GpuSurvey& gpus) {
+  if (gpus.without_fp8.empty()) return;
+  throw InputError(
+      "--precision fp8: the {} has no FP8 instructions, which came with compute capability 8.9; "
+      "use --precision bf16, or --device cpu to check what the rounding does",
+      gpus.without_fp8);
 }
 
 std::optional<double> peak_bf16_tflops(const std::string& gpu_name) {

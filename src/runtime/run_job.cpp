@@ -12,7 +12,7 @@ int64_t parameter_bytes(const Job& job, const Shard::Buffer& buffer) {
   const int64_t kept = buffer.kept.size() * buffer.columns;
   const int64_t resident = buffer.transient ? 0 : whole;
   const int64_t values =
-      job.precision == Precision::bf16 ? 4 * kept + 2 * resident : 4 * std::max(kept, resident);
+      job.precision != Precision::fp32 ? 4 * kept + 2 * resident : 4 * std::max(kept, resident);
   return values + 4 * (job.layout.zero >= 2 ? kept : whole) + 8 * kept;
 }
 

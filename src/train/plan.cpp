@@ -36,6 +36,8 @@ Facts describe_settings(const Job& job, const TrainingPlan& plan) {
       {"--seed", text(job.seed)},
       {"--no-shuffle", text(!plan.shuffle)},
       {"--dropout", text(job.dropout)},
+      {"--precision", name_of(job.precision)},
+      {"--fp8-communication", text(job.layout.fp8_communication)},
       {"--optimizer", plan.optimizer.name},
       {"--adam-beta1", text(plan.optimizer.beta1)},
       {"--adam-beta2", text(plan.optimizer.beta2)},

@@ -1,9 +1,11 @@
 #pragma once
 
-// Runs serving.cu on a CPU, with a thread for each of a block's.
+// Runs our CUDA kernels on a CPU, with a thread for each of a block's.
 
+#include <c10/util/Float8_e4m3fn.h>
 #include <c10/util/Half.h>
 
+#include <atomic>
 #include <barrier>
 #include <bit>
 #include <cmath>
@@ -29,15 +31,23 @@ inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits);
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline float from_half(unsigned short bits) { return std::bit_cast<c10::Half>(bits); }
 inline unsigned short to_half(float value) { return c10::Half(value).x; }
+inline unsigned short to_e4m3_pair(float low, float high) {
+  return c10::Float8_e4m3fn(low).x | c10::Float8_e4m3fn(high).x << 8;
+}
+inline void atomicMax(unsigned* place, unsigned value) {
+  const std::atomic_ref<unsigned> held(*place);
+  for (unsigned seen = held; seen < value && !held.compare_exchange_weak(seen, value);) continue;
+}
 
 }  // namespace shardwright::cuda
 
-#define __device__
-#define __global__
+#define __device__ inline
+#define __global__ inline
 #define __shared__ static
 #define __launch_bounds__(threads)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunknown-pragmas"
+#include "ops/cuda/fp8.cu"
 #include "ops/cuda/serving.cu"
 #pragma GCC diagnostic pop
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming,
@@ -50,9 +60,9 @@ inline void launch_on_threads(const KernelCall& call) {
     return [&call, kernel] { kernel(*static_cast<Argument*>(call.argument)); };
   };
   const std::function<void()> kernel = std::map<std::string, std::function<void()>>{
-      {"multiply_packed", with(multiply_packed)},
-      {"unpack_panels", with(unpack_panels)},
-      {"store_in_pages", with(store_in_pages)},
+      {"round_rows", with(round_rows)},       {"measure_columns", with(measure_columns)},
+      {"round_columns", with(round_columns)}, {"multiply_packed", with(multiply_packed)},
+      {"unpack_panels", with(unpack_panels)}, {"store_in_pages", with(store_in_pages)},
       {"attend_pages", with(attend_pages)}}.at(call.name);
   std::barrier<> barrier(call.threads);
   std::vector<std::jthread> threads(call.threads);

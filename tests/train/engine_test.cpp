@@ -260,6 +260,13 @@ TEST(ChooseGpus, TakesThemWhenThereAreAnyAndRefusesWhatCannotBeMet) {
   EXPECT_EQ(peak_bf16_tflops("NVIDIA RTX A1000"), std::nullopt);
 }
 
+TEST(RequireFp8, NamesAGpuThatLacksIt) {
+  EXPECT_NO_THROW(require_fp8({}));
+  EXPECT_NO_THROW(require_fp8({2, 8, "NVIDIA L40S"}));
+  EXPECT_THAT([] { require_fp8({.count = 2, .name = "NVIDIA L40S", .without_fp8 = "NVIDIA A40"}); },
+              refused_with("--precision fp8", "NVIDIA A40", "8.9", "--precision bf16"));
+}
+
 TEST(BatchSizes, RampUpInEqualStretchesAndTakeEverySampleOnce) {
   const auto sizes = [](const BatchSizes& batches) {
     std::vector<int64_t> all;
