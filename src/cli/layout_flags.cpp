@@ -127,6 +127,10 @@ void warn_of_idle_flags(const Layout& layout) {
     log_warning("--cp-mode changes nothing at --cp 1");
   }
   if (layout.sequence_parallel && mesh.tensor == 1) log_warning("--sp saves nothing at --tp 1");
+  if (layout.fp8_communication && mesh.expert_ranks() == 1 &&
+      !(layout.sequence_parallel && mesh.tensor > 1)) {
+    log_warning("--fp8-communication saves nothing without --ep, or --sp and a --tp above 1");
+  }
   if (layout.zero > 0 && group == 1 && !shares_experts) {
     log_warning("--zero saves nothing in groups of one replica");
   }
@@ -159,6 +163,7 @@ std::string describe_layout(const Layout& layout, int64_t micro_batch) {
     text += fmt::format(", {} over stages of {} units", layout.schedule, fmt::join(units, "+"));
   }
   if (layout.sequence_parallel) text += ", sequence parallel";
+  if (layout.fp8_communication) text += ", FP8 communication";
   if (layout.zero > 0) {
     text += fmt::format(", ZeRO-{} in groups of {}", layout.zero, layout.zero_ranks(0).size());
   }

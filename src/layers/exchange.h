@@ -34,9 +34,13 @@ Exchange adjoint(Exchange exchange);
 
 bool communicates(Exchange exchange, const Strategy& strategy);
 
-Incoming start_exchange(const Context& context, Exchange exchange, const at::Tensor& rows);
-/// Of several outputs, the first is the hidden state, which rides along untouched.
+/// `for_products` says that only `context.products` will read the rows that are gathered or
+/// dispatched, which may then travel in FP8.
+Incoming start_exchange(const Context& context, Exchange exchange, const at::Tensor& rows,
+                        bool for_products = false);
+/// Of several outputs, the first is the hidden state, which rides along untouched. Only the last
+/// can be for products.
 std::vector<Incoming> start_exchanges(const Context& context, Exchange exchange,
-                                      const Tensors& outputs);
+                                      const Tensors& outputs, bool for_products = false);
 
 }  // namespace shardwright

@@ -50,11 +50,12 @@ Unit make_unit(const ExpertsSpec& spec) {
   const auto finish = [spec](const Context& context, const Tensors& in) {
     return Tensors{in[0].add(dropout(context, in[1], spec.down))};
   };
-  return {{{enter, Exchange::split},
-           {route, Exchange::dispatch},
-           {work, Exchange::combine},
-           {collect, Exchange::join},
-           {finish}}};
+  return {.phases = {{enter, Exchange::split},
+                     {route, Exchange::dispatch},
+                     {work, Exchange::combine},
+                     {collect, Exchange::join},
+                     {finish}},
+          .sends_for_products = true};
 }
 
 }  // namespace shardwright

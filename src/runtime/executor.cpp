@@ -54,7 +54,8 @@ class Execution {
     const Context context = context_for(run);
     values = run.compute.pass == Pass::forward ? forward(context, run, std::move(values))
                                                : backward(run, values);
-    flow = start_exchanges(context, exchange_after(rank_.units, run), values);
+    flow = start_exchanges(context, exchange_after(rank_.units, run), values,
+                           rank_.units[run.unit].sends_for_products);
     advance_communication();
   }
 
