@@ -61,7 +61,7 @@ Routes plan_routes(const Context& context, const Tensor& experts) {
                            .scatter_add_(0, experts.flatten(), experts.new_ones({experts.numel()}));
   // A row for each member: how many rows it has for each member, and then for each expert.
   const Tensor mine = at::cat({wanted.sum(0), loads}).unsqueeze(0);
-  const Tensor all = gather_rows(group, mine, members).wait().cpu();
+  const Tensor all = context.peers.to_host(gather_rows(group, mine, members).wait());
 
   Routes routes;
   const auto table = all.accessor<int64_t, 2>();

@@ -61,7 +61,8 @@ class Recovery : public SplitModel, public testing::WithParamInterface<MakeTrans
  protected:
   /// Returns the model's bytes, after checking that each step was logged once.
   std::string train_under(const Strategy& strategy, const Watcher& watch, int64_t save_every = 0) {
-    Job job = job_for(strategy, 2, "qwen3", R"(, "num_hidden_layers": 1)");
+    Job job = job_for(strategy, 2, strategy.mesh.experts > 1 ? "mixtral" : "qwen3",
+                      R"(, "num_hidden_layers": 1)");
     job.sequence_length = kSampleLength;
     job.launch.spares = 100;
     const TrainingPlan plan{.data = {std::make_shared<Samples>()},
@@ -142,6 +143,18 @@ TEST_P(Recovery, TakesShardsFromAnotherZeroGroup) {
   EXPECT_THAT(testing::internal::GetCapturedStderr(),
               testing::HasSubstr("with the state that the ranks hold"));
   EXPECT_TRUE(weights == undisturbed(groups));
+}
+
+TEST_P(Recovery, TakesExpertsFromAnotherCopy) {
+  const Strategy copies{.mesh = {.data = 2, .context = 2, .experts = 2}};
+  const auto lose_one = [&](const RankSeat& seat, int operation) {
+    if (seat.roster.generation == 1 && seat.rank == 1 && operation == 45) die(seat);
+  };
+  testing::internal::CaptureStderr();
+  const std::string weights = train_under(copies, lose_one);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::HasSubstr("with the state that the ranks hold"));
+  EXPECT_TRUE(weights == undisturbed(copies));
 }
 
 TEST_P(Recovery, GoesBackToACheckpointIfNoReplicaIsLeft) {
