@@ -25,7 +25,10 @@ LAYOUTS = [
     "--dp 2 --kernels portable",
     "--tp 2 --pp 2 --schedule dualpipe --recompute selective",
     "--tp 2 --pp 2 --dp 2 --schedule zb-v --sp --zero 3 --recompute full",
+    "--cp 3",
+    "--tp 2x2 --cp 2 --cp-mode ulysses",
 ]
+EXPERT_LAYOUTS = ["--tp 1", "--pp 2 --ep 3 --schedule dualpipe", "--tp 2 --cp 2 --ep 2 --etp 2"]
 AWKWARD = {
     "hidden_size": 72,
     "num_attention_heads": 9,
@@ -38,6 +41,7 @@ MODELS = {
     "gpt2": {},
     "mistral": GROUPED | {"head_dim": 64, "sliding_window": 20},
     "qwen3": GROUPED | {"head_dim": 12, "tie_word_embeddings": True},
+    "mixtral": GROUPED | {"head_dim": 16, "num_local_experts": 5, "output_router_logits": True},
 }
 
 
@@ -98,7 +102,8 @@ def main() -> None:
                 "fp32": FP32_TOLERANCE,
                 "bf16": BF16_ALLOWANCE * worst_error(rounded, reference)[0],
             }
-            for precision, layout in itertools.product(tolerances, LAYOUTS):
+            layouts = EXPERT_LAYOUTS if family == "mixtral" else LAYOUTS
+            for precision, layout in itertools.product(tolerances, layouts):
                 flags = f"--device {device} --precision {precision} {layout}"
                 checks.append(pool.submit(check, config, reference, flags, tolerances[precision]))
         sys.exit(0 if all(each.result() for each in checks) else 1)
