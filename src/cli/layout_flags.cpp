@@ -25,8 +25,9 @@ void LayoutFlags::add_mesh_flags(Flags& flags) {
   flags.add_grid("--tp,--tensor-model-parallel-size", tensor, columns, ranks,
                  "Ranks that split each layer; in training, RxC splits each weight both ways");
   flags.add("--pp,--pipeline-model-parallel-size", pipeline, ranks, "Ranks in the pipeline");
-  flags.add("--dp,--data-parallel-size", replicas, ranks,
-            "Replicas that split each batch (default: 1, or enough for every node and for --ep)");
+  flags.add(
+      "--dp,--data-parallel-size", replicas, ranks,
+      "Replicas that split each batch (default: 1, or enough to fill the nodes and the layout)");
 }
 
 void LayoutFlags::add_expert_flags(Flags& flags) {
@@ -71,7 +72,7 @@ Mesh LayoutFlags::mesh(int nodes) const {
   const int64_t of_experts = experts * expert_tensor;
   const int64_t for_experts = std::min(of_experts / std::gcd(of_experts, of_stage), kMostRanks + 1);
   const int64_t for_nodes = nodes % of_replica == 0 ? nodes / of_replica : 1;
-  const int64_t copies = replicas.value_or(for_nodes > 1 ? for_nodes : for_experts);
+  const int64_t copies = replicas.value_or(std::lcm(for_nodes, for_experts));
   const int64_t ranks = times(of_replica, copies);
   const std::string given = fmt::format(
       "--tp {}{} --pp {} --dp {}{}", tensor, columns > 1 ? fmt::format("x{}", columns) : "",
@@ -122,7 +123,7 @@ void warn_of_idle_flags(const Layout& layout) {
   const Mesh& mesh = layout.mesh;
   const int64_t group = layout.zero_copies(0, mesh.copies()).size();
   const int64_t last_group = layout.zero_copies(mesh.copies() - 1, mesh.copies()).size();
-  const bool shares_experts = layout.expert_zero_ranks(0).size() > 1 && mesh.expert_ranks() > 1;
+  const bool shares_experts = layout.has_experts && layout.expert_zero_ranks(0).size() > 1;
   if (layout.context_mode != ContextMode::ring && mesh.stripes() == 1) {
     log_warning("--cp-mode changes nothing at --cp 1");
   }
@@ -136,8 +137,9 @@ void warn_of_idle_flags(const Layout& layout) {
   }
   if (last_group < group) {
     log_warning(
-        "--zero-group {} leaves a last group of {} from --dp {}, whose ranks need more memory",
-        group, last_group, mesh.data);
+        "--zero-group {} leaves a last group of {} from --dp {}{}, whose ranks need more memory",
+        group, last_group, mesh.data,
+        mesh.context > 1 ? fmt::format(" x --cp {}", mesh.context) : "");
   }
 }
 
@@ -166,6 +168,8 @@ std::string describe_layout(const Layout& layout, int64_t micro_batch) {
   if (layout.fp8_communication) text += ", FP8 communication";
   if (layout.zero > 0) {
     text += fmt::format(", ZeRO-{} in groups of {}", layout.zero, layout.zero_ranks(0).size());
+    if (layout.has_experts)
+      text += fmt::format(" ({} for experts)", layout.expert_zero_ranks(0).size());
   }
   if (layout.recompute != Recompute::none) {
     text +=

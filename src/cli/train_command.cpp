@@ -158,6 +158,9 @@ void announce_plan(const Job& job, const TrainingPlan& plan) {
       plan.data.validation ? plan.data.validation->size() : 0, steps,
       batches.samples_of(1).size() < job.global_batch ? "up to " : "", job.global_batch,
       static_cast<double>(samples) / plan.data.training->size());
+  if (job.source.spec.config_has_jitter) {
+    log_warning("the config asks for router_jitter_noise, but training runs without it");
+  }
   if (job.source.spec.config_has_dropout && job.dropout == 0) {
     log_warning("the config asks for dropout, but training runs without it unless given --dropout");
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -61,11 +62,24 @@ struct Worst {
   std::string tensor;
 };
 
-Worst worst_error(const ModelSpec& model, const TensorFiles& actual, const TensorFiles& expected) {
-  std::vector<double> errors(actual.size());
-  std::ranges::transform(actual, expected, errors.begin(), relative_error);
-  const auto worst = std::ranges::max_element(errors);
-  return {*worst, model.tensors[worst - errors.begin()].name};
+// Below fp32, rounding sends some tokens to other experts, and the whole gradient of a rarely
+// chosen one can be noise. So there a layer's experts count as one tensor, under the first one's
+// name.
+Worst worst_error(const Job& job, const TensorFiles& actual, const TensorFiles& expected) {
+  const ModelSpec& model = job.source.spec;
+  std::vector<size_t> counted_as(model.tensors.size());
+  std::iota(counted_as.begin(), counted_as.end(), 0);
+  for (const WeightSpec& weight : model.weights) {
+    if (!weight.of_experts || job.precision == Precision::fp32) continue;
+    for (const auto& segment : weight.segments)
+      counted_as[segment.tensor] = weight.segments[0].tensor;
+  }
+  std::vector<Deviation> deviations(actual.size());
+  for (size_t index = 0; index < actual.size(); ++index) {
+    deviations[counted_as[index]].add(actual[index], expected[index]);
+  }
+  const auto worst = std::ranges::max_element(deviations, {}, &Deviation::relative);
+  return {worst->relative(), model.tensors[worst - deviations.begin()].name};
 }
 
 Report describe_traffic(const GradientRun& run) {
@@ -115,13 +129,13 @@ int verify_command(std::span<const std::string> arguments) {
       write_gradients(on_one_rank(job, Precision::fp32), samples, expected);
   if (job.precision != Precision::fp32 && !flags.given("--tolerance")) {
     write_gradients(on_one_rank(job, job.precision), samples, actual);
-    const double alone = worst_error(model, actual, expected).error;
+    const double alone = worst_error(job, actual, expected).error;
     if (std::isfinite(alone)) tolerance = kRoundingAllowance * alone;
   }
   const GradientRun run = write_gradients(job, samples, actual);
   if (save) write_file_atomically(*save, MappedFile(*actual.front().file).bytes());
 
-  const auto [worst, name] = worst_error(model, actual, expected);
+  const auto [worst, name] = worst_error(job, actual, expected);
   Report()
       .add("worst_relative_error", worst)
       .add("tensor", name)

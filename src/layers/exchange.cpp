@@ -41,7 +41,8 @@ bool communicates(Exchange exchange, const Strategy& strategy) {
 Incoming start_exchange(const Context& context, Exchange exchange, const at::Tensor& rows,
                         bool for_products) {
   if (exchange == Exchange::split && !context.splits_tokens()) {
-    return {own_rows(context.peers.tensor, rows)};
+    // A view would keep all the rows for as long as backward needs these.
+    return {context.peers.tensor.size() > 1 ? own_rows(context.peers.tensor, rows).clone() : rows};
   }
   if (!communicates(exchange, context.strategy)) return {rows};
   const bool in_fp8 = context.strategy.fp8_communication && for_products &&

@@ -74,6 +74,9 @@ Routes plan_routes(const Context& context, const Tensor& experts) {
   if (members > 1) {
     const Tensor bins = at::arange(members, experts.options()).masked_fill(wanted.eq(0), members);
     routes.to_ranks = RowCopies::sort(bins, std::reduce(routes.sent.begin(), routes.sent.end()));
+    // Adding up the answers should cost what a token chose, not the size of the group.
+    const int64_t most = experts.size(1) * context.strategy.mesh.expert_tensor;
+    if (most < members) routes.to_ranks.places = std::get<0>(routes.to_ranks.places.topk(most, 1));
   }
   return routes;
 }

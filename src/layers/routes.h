@@ -9,7 +9,7 @@ namespace shardwright {
 struct RowCopies {
   at::Tensor slots;    ///< For each copy, its entry of the flattened `bins`,
   at::Tensor sources;  ///< and the row that it copies.
-  at::Tensor places;   ///< For each entry of `bins`, the copy that it made, or -1.
+  at::Tensor places;   ///< For each row, its copies, among -1s.
 
   /// `bins` is [rows, slots], and names a bin for each copy of a row. Only the `count` entries with
   /// the lowest bins make one. Within a bin the rows keep their order.

@@ -74,10 +74,11 @@ void check_stages(const ModelSpec& model, const Schedule& schedule) {
       schedule.positions, schedule.name, stages, units, fmt::join(remedies, ", or "));
 }
 
-void check_zero_group(const Strategy& strategy) {
+void check_zero_group(const ModelSpec& model, const Strategy& strategy) {
   if (!strategy.zero_group) return;
   if (strategy.zero == 0) throw InputError("--zero-group needs --zero 1, 2 or 3");
   const Mesh& mesh = strategy.mesh;
+  if (model.expert_layers > 0 && *strategy.zero_group <= mesh.expert_copies()) return;
   if (*strategy.zero_group > mesh.copies()) {
     throw InputError(
         "--zero-group {} is more than the --dp {}{} replicas; use {} or less", *strategy.zero_group,
@@ -150,7 +151,8 @@ Layout make_layout(const ModelSpec& model, const Strategy& strategy, int64_t seq
   check_columns(model, mesh);
   check_expert_ranks(model, mesh);
   check_stages(model, layout.pipeline);
-  check_zero_group(strategy);
+  check_zero_group(model, strategy);
+  layout.has_experts = model.expert_layers > 0;
   std::vector<double> costs;
   costs.reserve(model.units.size());
   for (const UnitSpec& unit : model.units) {

@@ -65,6 +65,7 @@ struct Layout : Strategy {
   std::vector<Range> stages;  ///< The units of each pipeline stage.
   /// For each weight, the pipeline positions that hold it, ascending.
   std::vector<std::vector<int>> positions_of;
+  bool has_experts = false;
 };
 
 /// Balances the stages for sequences of the given length. Throws InputError, naming the flag and

@@ -148,6 +148,7 @@ struct ModelSpec {
   /// What a checkpoint of the model without its head leaves off the front of every name.
   std::string base_prefix;
   bool config_has_dropout = false;
+  bool config_has_jitter = false;
   int64_t experts = 0;  ///< In each layer that has them.
   int64_t expert_layers = 0;
   double balance_loss = 0;  ///< The weight that the config gives it.

@@ -22,13 +22,18 @@ bool on_one_host(const Survey& survey, const Link& link) {
   return survey.ranks[link.from].system == survey.ranks[link.to].system;
 }
 
+// A rank's tensor group, along both its axes.
+std::vector<int> grid_of(const Mesh& mesh, int rank) {
+  return Mesh{.tensor = mesh.tensor * mesh.columns}.tensor_group(rank);
+}
+
 // The first tensor group whose ranks differ in `place`.
 std::optional<std::string> group_across(const Survey& survey, const Mesh& mesh,
                                         std::string RankSurvey::* place) {
-  for (int first = 0; first < mesh.ranks(); first += mesh.tensor) {
+  for (int first = 0; first < mesh.ranks(); first += mesh.tensor * mesh.columns) {
     std::set<std::string> places;
-    for (const int rank : mesh.tensor_group(first)) places.insert(survey.ranks[rank].*place);
-    if (places.size() > 1) return name_numbers("rank", mesh.tensor_group(first));
+    for (const int rank : grid_of(mesh, first)) places.insert(survey.ranks[rank].*place);
+    if (places.size() > 1) return name_numbers("rank", grid_of(mesh, first));
   }
   return std::nullopt;
 }
@@ -44,7 +49,7 @@ Advice on_tensor_groups(const Survey& survey, const Mesh& mesh) {
   double fastest = 0;
   for (const Link& link : survey.links) {
     fastest = std::max(fastest, link.bandwidth);
-    if (link.from / mesh.tensor != link.to / mesh.tensor) continue;
+    if (grid_of(mesh, link.from) != grid_of(mesh, link.to)) continue;
     if (slowest == nullptr || link.bandwidth < slowest->bandwidth) slowest = &link;
   }
   if (slowest == nullptr) return std::nullopt;
@@ -55,7 +60,7 @@ Advice on_tensor_groups(const Survey& survey, const Mesh& mesh) {
       "the tensor group of {} crosses a slow link ({}, {}), twice a layer in each pass; lower "
       "--tp, "
       "and put --pp or --dp across that link",
-      name_numbers("rank", mesh.tensor_group(slowest->from)), slowest->transport,
+      name_numbers("rank", grid_of(mesh, slowest->from)), slowest->transport,
       rate(slowest->bandwidth));
 }
 

@@ -41,12 +41,10 @@ GradientRun write_gradients(const Job& job, std::span<const Sample> samples,
   return run;
 }
 
-double relative_error(const StoredTensor& values, const StoredTensor& reference) {
+void Deviation::add(const StoredTensor& values, const StoredTensor& reference) {
   constexpr int64_t kElementsAtOnce = 1 << 20;
   constexpr int64_t kBytes = sizeof(float);
   const int64_t count = c10::multiply_integers(reference.shape);
-  double difference = 0;
-  double size = 0;
   for (int64_t first = 0; first < count; first += kElementsAtOnce) {
     const auto read = [&](const StoredTensor& tensor) {
       std::vector<float> part(std::min(kElementsAtOnce, count - first));
@@ -57,12 +55,21 @@ double relative_error(const StoredTensor& values, const StoredTensor& reference)
     const std::vector<float> expected = read(reference);
     for (size_t index = 0; index < actual.size(); ++index) {
       const double exact = expected[index];
-      difference += (actual[index] - exact) * (actual[index] - exact);
-      size += exact * exact;
+      difference_ += (actual[index] - exact) * (actual[index] - exact);
+      size_ += exact * exact;
     }
   }
-  if (!std::isfinite(difference)) return INFINITY;
-  return difference == 0 ? 0 : std::sqrt(difference / size);
+}
+
+double Deviation::relative() const {
+  if (!std::isfinite(difference_)) return INFINITY;
+  return difference_ == 0 ? 0 : std::sqrt(difference_ / size_);
+}
+
+double relative_error(const StoredTensor& values, const StoredTensor& reference) {
+  Deviation deviation;
+  deviation.add(values, reference);
+  return deviation.relative();
 }
 
 }  // namespace shardwright

@@ -28,8 +28,19 @@ struct GradientRun {
 GradientRun write_gradients(const Job& job, std::span<const Sample> samples,
                             const TensorFiles& files);
 
-/// |values - reference| / |reference| in the Euclidean norm, for two F32 tensors of one shape.
-/// It is infinite if either holds a value that is not finite.
+/// How far F32 tensors are from references of their shapes, all taken together.
+class Deviation {
+ public:
+  void add(const StoredTensor& values, const StoredTensor& reference);
+  /// |values - references| / |references| in the Euclidean norm. It is infinite if either holds a
+  /// value that is not finite.
+  double relative() const;
+
+ private:
+  double difference_ = 0;
+  double size_ = 0;
+};
+
 double relative_error(const StoredTensor& values, const StoredTensor& reference);
 
 }  // namespace shardwright

@@ -33,6 +33,17 @@ TimeSplit split_of(const std::vector<Span>& spans, double seconds) {
   return split;
 }
 
+// A sound machine is slow too if its experts are the popular ones.
+std::string blame_on_router(const Mesh& mesh, int rank, const ExpertLoad& load) {
+  if (mesh.experts == 1) return "";
+  const Range own = even_part(std::ssize(load.shares), mesh.experts, mesh.expert_seat(rank).shard);
+  const double share = std::reduce(load.shares.begin() + own.begin, load.shares.begin() + own.end);
+  if (share * mesh.experts < 1.2) return "";
+  return fmt::format(
+      ". Its experts get {:.1f} times an even share of the tokens; see --balance-loss",
+      share * mesh.experts);
+}
+
 // Each rank's `note`, in order.
 std::vector<std::vector<double>> gather_notes(Engine& engine, const std::vector<double>& note) {
   Communicator& everyone = engine.generation().everyone();
@@ -183,8 +194,9 @@ void Trainer::compare_notes(const PreparedStep& step, const std::vector<Span>& s
   for (const auto [rank, slowdown] : stragglers_.add(computing, work)) {
     log_warning(
         "rank {} on {} is a straggler: for {} steps its work has taken {:.1f} times as long "
-        "as the others'",
-        rank, roster.machine_of(rank).name(), StragglerWatch::kSteps, slowdown);
+        "as the others'{}",
+        rank, roster.machine_of(rank).name(), StragglerWatch::kSteps, slowdown,
+        blame_on_router(job_.layout.mesh, rank, progress().last.experts));
   }
 }
 

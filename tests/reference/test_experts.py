@@ -96,6 +96,12 @@ def test_files_that_keep_the_experts_in_one_tensor(tmp_path, variant):
     assert loss == pytest.approx(loss_of(model, tokens).item(), rel=1e-5)
 
 
+def test_verify_in_bf16_is_not_misled_by_experts_that_few_tokens_choose(tmp_path):
+    make_model("qwen3-moe", num_experts=128, num_experts_per_tok=8).config.save_pretrained(tmp_path)
+    flags = {"precision": "bf16", "seq_len": 16, "global_batch": 2, "seed": 1, "ep": 2}
+    assert 1e-3 < run("verify", model=tmp_path / "config.json", **flags)["tolerance"] < 0.7
+
+
 @pytest.mark.parametrize(
     "fields, flags, words",
     [

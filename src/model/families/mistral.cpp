@@ -1,4 +1,3 @@
-#include "base/log.h"
 #include "model/families/llama.h"
 
 namespace shardwright {
@@ -23,9 +22,7 @@ ModelSpec describe_mixtral(const Config& config) {
                                                     .default_epsilon = 1e-5,
                                                     .window = [window](int64_t) { return window; },
                                                     .mixture = mixture});
-  if (config.number("router_jitter_noise", 0) > 0) {
-    log_warning("{}: \"router_jitter_noise\" is not applied in training", config.origin());
-  }
+  model.config_has_jitter = config.number("router_jitter_noise", 0) > 0;
   return model;
 }
 
