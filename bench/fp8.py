@@ -22,14 +22,11 @@ COURSES = {
     "cuda": "--seq-len=512 --global-batch=16 --lr=1e-3",
 }
 SCHEDULE = "--lr-schedule=cosine --warmup=30 --eval-split=0.02"
-RUNS = {
-    "bf16": "--precision=bf16",
-    "fp8": "--precision=fp8",
-    "fp8, sent in FP8": "--precision=fp8 --tp=2 --sp --fp8-communication --share-gpus",
-}
+RUNS = {"bf16": "--precision=bf16", "fp8": "--precision=fp8"}
+SPLIT_RUN = {"fp8, sent in FP8": "--precision=fp8 --tp=2 --sp --fp8-communication"}
 
-# Four layers each of Llama 3's 1B and 8B, and two of its 70B.
-WIDE_SHAPES = [(2048, 8192, 4, 32), (4096, 14336, 4, 32), (8192, 28672, 2, 64)]
+# A few layers of Llama 3's 1B, 8B and 70B.
+WIDE_SHAPES = [(2048, 8192, 4, 32), (4096, 14336, 2, 32), (8192, 28672, 1, 64)]
 WIDE_COURSE = "--seq-len=2048 --global-batch=16 --micro-batch=4 --steps=6"
 WARM_UP = 2
 
@@ -60,9 +57,9 @@ def train(text: Path, shape: tuple[int, ...], flags: str) -> list[dict[str, floa
         return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
 
 
-def compare_losses(text: Path, device: str, flags: str) -> bool:
+def compare_losses(text: Path, device: str, runs: dict[str, str], flags: str) -> bool:
     losses = {}
-    for name, precision in RUNS.items():
+    for name, precision in runs.items():
         course = f"--device={device} {COURSES[device]} {SCHEDULE} {precision} {flags}"
         losses[name] = train(text, SHAPES[device], course)[-1]["eval_loss"]
         excess = losses[name] / losses["bf16"] - 1
@@ -72,8 +69,8 @@ def compare_losses(text: Path, device: str, flags: str) -> bool:
 
 def compare_speeds(text: Path, shape: tuple[int, ...]) -> None:
     rates = {}
-    for name in ("bf16", "fp8"):
-        steps = train(text, shape, f"--device=cuda {WIDE_COURSE} {RUNS[name]}")[WARM_UP:]
+    for name, precision in RUNS.items():
+        steps = train(text, shape, f"--device=cuda {WIDE_COURSE} {precision}")[WARM_UP:]
         rates[name] = statistics.median(step["tokens_per_second"] for step in steps)
         ratio = rates[name] / rates["bf16"]
         print(f"width {shape[0]}: {name:5}{rates[name]:8.0f} tokens/s, {ratio:.2f}", flush=True)
@@ -84,6 +81,7 @@ def main() -> None:
     parser.add_argument("--device", choices=list(SHAPES), default="cpu")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--split", action="store_true", help="also --fp8-communication on 2 ranks")
     parser.add_argument("--speed", action="store_true", help="time wide models on a GPU instead")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -93,8 +91,9 @@ def main() -> None:
             for shape in WIDE_SHAPES:
                 compare_speeds(text, shape)
             return
+        runs = RUNS | SPLIT_RUN if arguments.split else RUNS
         close = [
-            compare_losses(text, arguments.device, f"--steps={arguments.steps} --seed={seed}")
+            compare_losses(text, arguments.device, runs, f"--steps={arguments.steps} --seed={seed}")
             for seed in arguments.seeds
         ]
     if not all(close):
