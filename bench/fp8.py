@@ -1,7 +1,8 @@
 """fp8 beside bf16: the held-out loss after training from one seed, and on a GPU the speed.
 
-The text is the source of Python's standard library, a token a byte. It exits with 1 if an fp8 run
-ends more than 1% from bf16's loss.
+The text is the source of Python's standard library, a token a byte. It exits with 1 if any run
+ends more than 1% from bf16's loss. fp32 is the control: at a high learning rate, any change of
+rounding sends training down another path, and the comparison then says nothing about fp8.
 """
 
 import argparse
@@ -18,11 +19,11 @@ TOLERANCE = 0.01
 FIELDS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 SHAPES = {"cpu": (128, 384, 4, 4), "cuda": (512, 1536, 6, 8)}
 COURSES = {
-    "cpu": "--seq-len=128 --global-batch=8 --lr=2e-3 --threads=1",
-    "cuda": "--seq-len=512 --global-batch=16 --lr=1e-3",
+    "cpu": "--seq-len=128 --global-batch=8 --lr=5e-4 --threads=1",
+    "cuda": "--seq-len=512 --global-batch=16 --lr=2e-4",
 }
 SCHEDULE = "--lr-schedule=cosine --warmup=30 --eval-split=0.02"
-RUNS = {"bf16": "--precision=bf16", "fp8": "--precision=fp8"}
+RUNS = {name: f"--precision={name}" for name in ("bf16", "fp32", "fp8")}
 SPLIT_RUN = {"fp8, sent in FP8": "--precision=fp8 --tp=2 --sp --fp8-communication"}
 
 # A few layers of Llama 3's 1B, 8B and 70B.
@@ -69,8 +70,8 @@ def compare_losses(text: Path, device: str, runs: dict[str, str], flags: str) ->
 
 def compare_speeds(text: Path, shape: tuple[int, ...]) -> None:
     rates = {}
-    for name, precision in RUNS.items():
-        steps = train(text, shape, f"--device=cuda {WIDE_COURSE} {precision}")[WARM_UP:]
+    for name in ("bf16", "fp8"):
+        steps = train(text, shape, f"--device=cuda {WIDE_COURSE} {RUNS[name]}")[WARM_UP:]
         rates[name] = statistics.median(step["tokens_per_second"] for step in steps)
         ratio = rates[name] / rates["bf16"]
         print(f"width {shape[0]}: {name:5}{rates[name]:8.0f} tokens/s, {ratio:.2f}", flush=True)
@@ -97,7 +98,7 @@ def main() -> None:
             for seed in arguments.seeds
         ]
     if not all(close):
-        sys.exit(f"an fp8 run ended more than {TOLERANCE:.0%} from bf16's loss")
+        sys.exit(f"a run ended more than {TOLERANCE:.0%} from bf16's loss")
 
 
 if __name__ == "__main__":
