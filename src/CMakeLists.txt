@@ -41,15 +41,23 @@ target_compile_options(shardwright_ops PRIVATE -ffp-contract=off)
 file(GLOB simd_sources ops/cpu/simd_*.cpp)
 set_property(SOURCE ${simd_sources} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
-# NVRTC compiles these, joined, as a rank starts.
-foreach(file ops/packed_layout.h ops/cuda/serving_arguments.h ops/cuda/serving.cu)
-  file(READ ${file} text)
-  string(REGEX REPLACE "#(include|pragma once)[^\n]*" "" text "${text}")
-  string(APPEND cuda_text "${text}")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-endforeach()
-file(CONFIGURE OUTPUT generated/serving_source.h @ONLY
-     CONTENT "inline constexpr char kServingSource[] = R\"cuda(@cuda_text@)cuda\";\n")
+# cuda_source(NAME CONSTANT FILE...): the files joined, as the text for NVRTC in NAME_source.h.
+function(cuda_source name constant)
+  set(joined "")
+  foreach(file IN LISTS ARGN)
+    file(READ ${file} text)
+    string(REGEX REPLACE "#(include|pragma once)[^\n]*" "" text "${text}")
+    string(APPEND joined "${text}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  endforeach()
+  file(CONFIGURE OUTPUT generated/${name}_source.h @ONLY
+       CONTENT "inline constexpr char @constant@[] = R\"cuda(@joined@)cuda\";\n")
+endfunction()
+
+cuda_source(training kTrainingSource ops/cuda/device.h ops/cuda/training_arguments.h
+            ops/cuda/training.cu)
+cuda_source(serving kServingSource ops/cuda/device.h ops/packed_layout.h
+            ops/cuda/serving_arguments.h ops/cuda/packed_product.cu ops/cuda/paged_attention.cu)
 target_include_directories(shardwright_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

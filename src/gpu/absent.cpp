@@ -19,6 +19,7 @@ void use_gpu(int /*index*/) { refuse(); }
 int64_t peak_gpu_bytes(int /*index*/) { refuse(); }
 int64_t free_gpu_bytes() { refuse(); }
 void launch_on_gpu(const KernelCall& /*call*/) { refuse(); }
+std::function<void()> record_gpu_work(const std::function<void()>& /*work*/) { refuse(); }
 void forbid_waiting_for_gpu(bool /*forbid*/) { refuse(); }
 
 c10::intrusive_ptr<c10d::Backend> make_nccl_backend(

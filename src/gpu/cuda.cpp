@@ -1,7 +1,9 @@
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include <cstdlib>
@@ -35,6 +37,16 @@ int64_t free_gpu_bytes() {
   size_t total = 0;
   C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
   return static_cast<int64_t>(free);
+}
+
+std::function<void()> record_gpu_work(const std::function<void()>& work) {
+  // The default stream cannot be recorded, and NCCL's threads go on calling CUDA meanwhile.
+  const c10::cuda::CUDAStreamGuard aside(c10::cuda::getStreamFromPool());
+  const auto graph = std::make_shared<at::cuda::CUDAGraph>();
+  graph->capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
+  work();
+  graph->capture_end();
+  return [graph] { graph->replay(); };
 }
 
 void forbid_waiting_for_gpu(bool forbid) {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string>
 
 namespace c10d {
@@ -31,6 +32,8 @@ struct KernelCall {
   std::array<int64_t, 2> grid{};
   int threads = 0;
   void* argument = nullptr;
+  /// It may start before earlier kernels end, since it waits for them itself.
+  bool starts_early = false;
 };
 
 /// Safe to call anywhere.
@@ -44,6 +47,9 @@ int64_t peak_gpu_bytes(int index);
 int64_t free_gpu_bytes();
 /// On the stream that ATen is using.
 void launch_on_gpu(const KernelCall& call);
+/// Records what `work` queues, without running it, as a CUDA graph. The result queues all of it at
+/// once, on the same addresses, and keeps the memory of the tensors that `work` made.
+std::function<void()> record_gpu_work(const std::function<void()>& work);
 /// While on, any ATen call that makes the host wait for the GPU throws.
 void forbid_waiting_for_gpu(bool forbid);
 

@@ -20,7 +20,7 @@ void check(nvrtcResult result) {
 cudaLibrary_t compile(const char* source) {
   const cudaDeviceProp& gpu = *at::cuda::getCurrentDeviceProperties();
   const std::string architecture = fmt::format("--gpu-architecture=sm_{}{}", gpu.major, gpu.minor);
-  const std::array options = {architecture.c_str(), "--std=c++17"};
+  const std::array options = {architecture.c_str(), "--std=c++20", "-default-device"};
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, source, "kernels.cu", 0, nullptr, nullptr));
   size_t size = 0;
@@ -48,9 +48,16 @@ void launch_on_gpu(const KernelCall& call) {
   if (library == nullptr) library = compile(call.source);
   cudaKernel_t kernel = nullptr;
   C10_CUDA_CHECK(cudaLibraryGetKernel(&kernel, library, call.name));
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const bool is_early = call.starts_early && at::cuda::getCurrentDeviceProperties()->major >= 9;
+  const cudaLaunchConfig_t settings{.gridDim = dim3(call.grid[0], call.grid[1]),
+                                    .blockDim = dim3(call.threads),
+                                    .stream = c10::cuda::getCurrentCUDAStream(),
+                                    .attrs = &early,
+                                    .numAttrs = is_early ? 1U : 0U};
   std::array arguments = {call.argument};
-  C10_CUDA_CHECK(cudaLaunchKernel(kernel, dim3(call.grid[0], call.grid[1]), dim3(call.threads),
-                                  arguments.data(), 0, c10::cuda::getCurrentCUDAStream()));
+  C10_CUDA_CHECK(cudaLaunchKernelExC(&settings, kernel, arguments.data()));
 }
 
 }  // namespace shardwright

@@ -1,5 +1,4 @@
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/mul.h>
 #include <ATen/ops/stack.h>
 
 #include "layers/basic_ops.h"
@@ -20,12 +19,13 @@ int64_t rows_at_once(const Context& context, const Tensor& hidden) {
 // Returns the summed loss. `logits` is overwritten, and may be the same tensor as `slopes`, which
 // in training receives the gradient of the weighted loss.
 Tensor cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets,
-                     Tensor slopes) {
+                     const Tensor& slopes) {
   const Range held = context.share_of(context.model.vocabulary_size);
   const Tensor elsewhere = targets.lt(held.begin).logical_or_(targets.ge(held.end));
   const Tensor columns = targets.sub(held.begin).clamp_(0, held.size() - 1).unsqueeze(1);
-  const Tensor target_logits = logits.gather(1, columns).squeeze(1).masked_fill_(elsewhere, 0);
-  const auto [maximum, sum] = context.kernels.exponentiate(logits);
+  const Tensor chosen = logits.gather(1, columns).squeeze(1);
+  const Tensor target_logits = chosen.masked_fill(elsewhere, 0);
+  const auto [maximum, sum] = context.kernels.begin_softmax(logits);
 
   Communicator& group = context.tensor_group;
   const Tensor mine = at::stack({maximum, sum, target_logits});
@@ -36,12 +36,12 @@ Tensor cross_entropy(const Context& context, const Tensor& logits, const Tensor&
 
   if (at::GradMode::is_enabled()) {
     const double weight = context.batch.target_weight;
-    const Tensor factor = maximum.sub(log_sum_exp).exp_().mul_(weight).to(at::kFloat).unsqueeze(1);
+    const Tensor factor = maximum.sub(log_sum_exp).exp_().mul_(weight).to(at::kFloat);
     // The difference is taken before rounding to bf16, where a probability near 1 would lose it.
-    const Tensor at_target = logits.gather(1, columns)
-                                 .mul_(factor)
-                                 .sub_(elsewhere.logical_not().unsqueeze(1).to(at::kFloat), weight);
-    at::mul_out(slopes, logits, factor).scatter_(1, columns, at_target.type_as(slopes));
+    const Tensor at_target = chosen.sub(maximum).exp_().mul_(factor).sub_(
+        elsewhere.logical_not().to(at::kFloat), weight);
+    context.kernels.finish_softmax(slopes, logits, maximum, factor);
+    slopes.scatter_(1, columns, at_target.type_as(slopes).unsqueeze(1));
   }
   return log_sum_exp.sub(all[2].sum(0)).sum();
 }

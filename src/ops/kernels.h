@@ -57,6 +57,12 @@ class Kernels : public Products {
   };
   /// Overwrites each row with exp(row - its maximum), and returns the maxima and the new sums.
   virtual RowTotals exponentiate(const Tensor& logits) const;
+  /// A softmax of fp32 logits in two halves, between which ranks can add up their totals. The first
+  /// returns what `exponentiate` would, and leaves `logits` fit only for the second. That writes
+  /// exp(row - its maximum) times the row's factor into `out`, which may be `logits`.
+  virtual RowTotals begin_softmax(const Tensor& logits) const { return exponentiate(logits); }
+  virtual void finish_softmax(const Tensor& out, const Tensor& logits, const Tensor& maximum,
+                              const Tensor& factors) const;
 
   /// A scalar in double precision.
   virtual Tensor sum_of_squares(const Tensor& values) const;
@@ -73,7 +79,7 @@ class Kernels : public Products {
 
 /// Highway's, in fp32, for the best instructions that this processor has.
 std::unique_ptr<Kernels> make_cpu_kernels();
-/// Flash attention and ATen's other fused GPU kernels, in fp32 or bf16.
+/// Flash attention and other fused GPU kernels, in fp32 or bf16.
 std::unique_ptr<Kernels> make_cuda_kernels();
 /// Gives fp32 kernels bf16 arguments: widens them, computes, and rounds each result once. On most
 /// CPUs that is several times faster than bf16 arithmetic.

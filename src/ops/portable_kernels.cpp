@@ -1,6 +1,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
 
@@ -72,6 +73,12 @@ Kernels::RowTotals Kernels::exponentiate(const Tensor& logits) const {
   const Tensor maximum = logits.amax(1);
   logits.sub_(maximum.unsqueeze(1)).exp_();
   return {maximum, logits.sum(1)};
+}
+
+void Kernels::finish_softmax(const Tensor& out, const Tensor& logits, const Tensor& /*maximum*/,
+                             const Tensor& factors) const {
+  Tensor target = out;
+  at::mul_out(target, logits, factors.unsqueeze(1));
 }
 
 Tensor Kernels::sum_of_squares(const Tensor& values) const {

@@ -1,7 +1,8 @@
 #pragma once
 
-// Runs serving.cu on a CPU, with a thread for each of a block's.
+// Runs our GPU kernels on a CPU, with a thread for each of a block's.
 
+#include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
 
 #include <barrier>
@@ -22,38 +23,56 @@ struct Index {
 };
 inline thread_local Index threadIdx;
 inline thread_local Index blockIdx;
+inline Index blockDim;
+inline Index gridDim;
 inline thread_local std::barrier<>* block_barrier;
 
 inline void __syncthreads() { block_barrier->arrive_and_wait(); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
-inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
-inline float from_half(unsigned short bits) { return std::bit_cast<c10::Half>(bits); }
-inline unsigned short to_half(float value) { return c10::Half(value).x; }
+inline float __fdividef(float value, float divisor) { return value / divisor; }
 
 }  // namespace shardwright::cuda
 
 #define __device__
 #define __global__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunknown-pragmas"
-#include "ops/cuda/serving.cu"
+#include "ops/cuda/packed_product.cu"
+#include "ops/cuda/paged_attention.cu"
+#include "ops/cuda/training.cu"
 #pragma GCC diagnostic pop
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming,
 // bugprone-suspicious-include)
 
 namespace shardwright::cuda {
 
+inline float widened(Half half) { return std::bit_cast<c10::Half>(half); }
+inline void round_into(Half& half, float value) { half.bits = c10::Half(value).x; }
+inline void round_into(Bf16& half, float value) { half.bits = c10::BFloat16(value).x; }
+
 inline void launch_on_threads(const KernelCall& call) {
   const auto with = [&]<typename Argument>(void (*kernel)(Argument)) -> std::function<void()> {
     return [&call, kernel] { kernel(*static_cast<Argument*>(call.argument)); };
   };
   const std::function<void()> kernel = std::map<std::string, std::function<void()>>{
-      {"multiply_packed", with(multiply_packed)},
+      {"multiply_one_token", with(multiply_one_token)},
+      {"multiply_tokens", with(multiply_tokens)},
       {"unpack_panels", with(unpack_panels)},
       {"store_in_pages", with(store_in_pages)},
-      {"attend_pages", with(attend_pages)}}.at(call.name);
+      {"attend_pages", with(attend_pages)},
+      {"join_parts", with(join_parts)},
+      {"normalize_rows", with(normalize_rows)},
+      {"swiglu_rows", with(swiglu_rows)},
+      {"swiglu_rows_backward", with(swiglu_rows_backward)},
+      {"rotate_rows", with(rotate_rows)},
+      {"total_exponentials", with(total_exponentials)},
+      {"scale_exponentials", with(scale_exponentials)},
+      {"update_by_adamw",
+       with(update_by_adamw)}}.at(call.name);
+  blockDim = {call.threads};
+  gridDim = {static_cast<int>(call.grid[0]), static_cast<int>(call.grid[1])};
   std::barrier<> barrier(call.threads);
   std::vector<std::jthread> threads(call.threads);
   for (int thread = 0; thread < call.threads; ++thread) {

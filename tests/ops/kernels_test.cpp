@@ -11,7 +11,10 @@
 
 #include "gpu/gpu.h"
 #include "ops/cpu/matrix_product.h"
+#include "ops/cuda/cuda_kernels.h"
 #include "ops/cuda/regular_heads.h"
+#include "ops/gpu_on_threads.h"
+#include "ops/upload.h"
 
 namespace shardwright {
 namespace {
@@ -41,7 +44,7 @@ std::vector<Subject> subjects() {
       {"CudaFp32", make_cuda_kernels, at::kFloat, at::kCUDA},
       {"CudaBf16", make_cuda_kernels, at::kBFloat16, at::kCUDA},
       {"PortableOnCuda", portable, at::kFloat, at::kCUDA},
-      {"CudaFormOnCpu", make_cuda_kernels},
+      {"CudaFormOnCpu", [] { return cuda::make_kernels(cuda::launch_on_threads); }},
   };
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     all.push_back({hwy::TargetName(target), make_cpu_kernels, at::kFloat, at::kCPU, target});
@@ -111,6 +114,30 @@ TEST_P(KernelForms, MatrixProduct) {
       portable.multiply(expected, result, left, right);
       EXPECT_TRUE(within(kFp32Tolerance, actual, expected));  // Sums are fp32 in every precision.
       EXPECT_TRUE(close(kernels.product(given(left), given(right)), left.mm(right)));
+    }
+  }
+}
+
+// Widths of 24 and 40 suit a GPU's grouped kernel, and no group's size does.
+TEST_P(KernelForms, GroupedProductsWithEmptyAndUnalignedGroups) {
+  const std::vector<Range> rows = {{0, 0}, {0, 3}, {3, 3}, {3, 270}, {270, 271}, {271, 271}};
+  const std::vector<int32_t> ends = {0, 3, 3, 270, 271, 271};
+  const RowGroups groups{rows, upload(ends, GetParam().device)};
+  for (const auto& [depth, width] :
+       {std::array<int64_t, 2>{24, 40}, {24, 37}, {13, 40}, {256, 520}}) {
+    const Tensor left = random({271, depth});
+    for (const Tensor& stack : {random({6, depth, width}), random({6, width, depth}).mT()}) {
+      EXPECT_TRUE(close(subject->grouped_product(given(left), given(stack), groups),
+                        portable.grouped_product(left, stack, groups)));
+    }
+    const Tensor right = random({271, width});
+    for (const Result result : {Result::overwrite, Result::accumulate}) {
+      const Tensor expected = random({6, depth, width});
+      const Tensor actual = given_wide(expected);
+      given(expected).fill_(NAN);  // The memory that the subject is given next.
+      subject->multiply_within_groups(actual, result, given(left), given(right), groups);
+      portable.multiply_within_groups(expected, result, left, right, groups);
+      for (int group = 0; group < 6; ++group) EXPECT_TRUE(close(actual[group], expected[group]));
     }
   }
 }
@@ -207,6 +234,35 @@ TEST_P(KernelForms, Exponentiate) {
     EXPECT_TRUE(within(0, totals.maximum, expected_totals.maximum));
     EXPECT_TRUE(within(kFp32Tolerance, totals.sum, expected_totals.sum));
   }
+}
+
+TEST_P(KernelForms, SoftmaxInTwoHalves) {
+  for (const int64_t width : {3, 16, 37, 2051, 9000}) {
+    const Tensor logits = random({9, width}, 4, -200);
+    const Tensor factors = random({9});
+    const Tensor expected = logits.clone();
+    const auto expected_totals = portable.exponentiate(expected);
+    const Tensor held = given_wide(logits);
+    const auto totals = subject->begin_softmax(held);
+    EXPECT_TRUE(within(0, totals.maximum, expected_totals.maximum));
+    EXPECT_TRUE(within(kFp32Tolerance, totals.sum, expected_totals.sum));
+    const Tensor actual = held.to(GetParam().type);  // In fp32, the same tensor.
+    subject->finish_softmax(actual, held, totals.maximum, given_wide(factors));
+    EXPECT_TRUE(close(actual, expected.mul(factors.unsqueeze(1))));
+  }
+}
+
+// Holders of a cell keep it at different places, and their copies must stay equal to the bit.
+TEST_P(KernelForms, AdamWRoundsAlikeAtAnyAlignment) {
+  if (GetParam().name == "PortableOnCuda") GTEST_SKIP() << "ATen makes no such promise";
+  const Tensor start = given_wide(random({4, 4096}).abs());
+  const auto updated_from = [&](int64_t first) {
+    const Tensor all = start.clone().slice(1, first);
+    subject->adamw(all[0], {all[1], all[2]}, all[3], all.new_full({}, 0.3),
+                   {3, 0.3, 0.9, 0.95, 1e-3, 0.4});
+    return all.slice(0, 0, 3);
+  };
+  EXPECT_TRUE(updated_from(0).slice(1, 3).equal(updated_from(3)));
 }
 
 TEST_P(KernelForms, SumOfSquaresAndAdamW) {

@@ -1,19 +1,21 @@
-// ATen's fused GPU kernels, and ours for serving. What is not overridden here runs in its portable
-// form, in the type of its input.
+// ATen's fused GPU kernels, and our own. What is not overridden here runs in its portable form, in
+// the type of its input.
+
+#include "ops/cuda/cuda_kernels.h"
 
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
-#include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/_fused_rms_norm.h>
 #include <ATen/ops/_fused_rms_norm_backward.h>
+#include <ATen/ops/_grouped_mm.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/mm.h>
 #include <ATen/ops/native_layer_norm.h>
 #include <ATen/ops/native_layer_norm_backward.h>
 
 #include "ops/cuda/cuda_serving.h"
+#include "ops/cuda/cuda_training.h"
 #include "ops/cuda/regular_heads.h"
-#include "ops/kernels.h"
 #include "ops/upload.h"
 
 namespace shardwright {
@@ -46,8 +48,26 @@ struct FlashArguments {
 // Flash attention has no fp32 form. fp32 on a GPU is for checking, and takes the portable one.
 bool takes_flash(const Tensor& qkv) { return qkv.scalar_type() != at::kFloat; }
 
+// Hopper's and Blackwell's data-centre cards multiply all groups in one kernel, if the factors are
+// bf16 and their lines begin on 16 bytes. On others ATen would loop, and make the host wait.
+bool takes_grouped_kernel(const Tensor& left, const Tensor& right, const RowGroups& groups) {
+  constexpr int64_t kMostGroups = 1023;
+  const auto is_aligned = [](int64_t elements) { return elements % 8 == 0; };
+  const auto suits = [&](const Tensor& factor) {
+    return factor.scalar_type() == at::kBFloat16 && factor.numel() > 0 &&
+           is_aligned(factor.storage_offset()) && is_aligned(factor.size(-1)) &&
+           (factor.is_contiguous() || factor.mT().is_contiguous()) &&
+           is_aligned(std::max(factor.stride(-1), factor.stride(-2)));
+  };
+  if (!left.is_cuda() || !left.is_contiguous() || !suits(left) || !suits(right)) return false;
+  const int generation = describe_gpu(left.device().index()).generation;
+  return (generation == 9 || generation == 10) && std::ssize(groups.rows) <= kMostGroups;
+}
+
 class CudaKernels : public Kernels {
  public:
+  explicit CudaKernels(cuda::Launcher launch) : launch_(std::move(launch)) {}
+
   void multiply(const Tensor& out, Result result, const Tensor& left,
                 const Tensor& right) const override {
     if (out.scalar_type() == left.scalar_type()) return Kernels::multiply(out, result, left, right);
@@ -58,11 +78,25 @@ class CudaKernels : public Kernels {
     if (result == Result::accumulate) out.add_(sums);
   }
 
+  Tensor grouped_product(const Tensor& left, const Tensor& stack,
+                         const RowGroups& groups) const override {
+    if (!takes_grouped_kernel(left, stack, groups))
+      return Kernels::grouped_product(left, stack, groups);
+    return at::_grouped_mm(left, stack, groups.ends);
+  }
+
+  // The grouped kernel sums in fp32, but can only write bf16. So each call's term is rounded once.
+  void multiply_within_groups(const Tensor& out, Result result, const Tensor& left,
+                              const Tensor& right, const RowGroups& groups) const override {
+    if (!right.is_contiguous() || !takes_grouped_kernel(left, right, groups))
+      return Kernels::multiply_within_groups(out, result, left, right, groups);
+    const Tensor term = at::_grouped_mm(left.t(), right, groups.ends);
+    result == Result::accumulate ? out.add_(term) : out.copy_(term);
+  }
+
   Tensor normalize(const Tensor& input, const Tensor& scale, NormForm form) const override {
-    const int64_t width = input.size(1);
-    if (form.centred)
-      return std::get<0>(at::native_layer_norm(input, width, scale, {}, form.epsilon));
-    return std::get<0>(at::_fused_rms_norm(input, width, scale, form.epsilon));
+    if (!form.centred) return cuda::normalize(launch_, input, scale, form.epsilon);
+    return std::get<0>(at::native_layer_norm(input, input.size(1), scale, {}, form.epsilon));
   }
 
   // The rows' statistics come from a second forward pass, since no other form keeps them.
@@ -81,6 +115,17 @@ class CudaKernels : public Kernels {
     const auto result =
         at::_fused_rms_norm_backward(gradient, input, width, inverse, scale, {true, true});
     return {std::get<0>(result), std::get<1>(result)};
+  }
+
+  Tensor swiglu(const Tensor& input) const override { return cuda::swiglu(launch_, input); }
+
+  Tensor swiglu_backward(const Tensor& gradient, const Tensor& input) const override {
+    return cuda::swiglu_backward(launch_, gradient, input);
+  }
+
+  void rotate(const Tensor& rows, int64_t heads, const Tensor& cosines,
+              const Tensor& sines) const override {
+    cuda::rotate(launch_, rows, heads, cosines, sines);
   }
 
   Attended attend(const Tensor& qkv, const AttentionForm& form) const override {
@@ -111,12 +156,21 @@ class CudaKernels : public Kernels {
   }
 
   Tensor project(const Tensor& input, const PackedMatrix& weight) const override {
-    return cuda::project(launch_on_gpu, *this, input, weight);
+    return cuda::project(launch_, *this, input, weight);
   }
 
   Tensor attend_paged(const Tensor& qkv, const AttentionForm& form, const Tensor& cache,
                       const PageTables& tables) const override {
-    return cuda::attend_paged(launch_on_gpu, qkv, form, cache, tables);
+    return cuda::attend_paged(launch_, qkv, form, cache, tables);
+  }
+
+  RowTotals begin_softmax(const Tensor& logits) const override {
+    return cuda::begin_softmax(launch_, logits);
+  }
+
+  void finish_softmax(const Tensor& out, const Tensor& logits, const Tensor& maximum,
+                      const Tensor& factors) const override {
+    cuda::finish_softmax(launch_, out, logits, maximum, factors);
   }
 
   Tensor sum_of_squares(const Tensor& values) const override {
@@ -125,16 +179,19 @@ class CudaKernels : public Kernels {
 
   void adamw(const Tensor& values, const Moments& moments, const Tensor& gradient,
              const Tensor& gradient_scale, const AdamStep& step) const override {
-    // The kernel divides by its scale, as it was made for undoing loss scaling.
-    at::_fused_adamw_(values, gradient, moments.first, moments.second, {},
-                      values.new_full({}, step.number), step.learning_rate, step.beta1, step.beta2,
-                      step.weight_decay, step.epsilon,
-                      /*amsgrad=*/false, /*maximize=*/false, gradient_scale.reciprocal());
+    cuda::adamw(launch_, values, moments, gradient, gradient_scale, AdamFactors(step));
   }
+
+ private:
+  cuda::Launcher launch_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernels> make_cuda_kernels() { return std::make_unique<CudaKernels>(); }
+std::unique_ptr<Kernels> cuda::make_kernels(Launcher launch) {
+  return std::make_unique<CudaKernels>(std::move(launch));
+}
+
+std::unique_ptr<Kernels> make_cuda_kernels() { return cuda::make_kernels(launch_on_gpu); }
 
 }  // namespace shardwright

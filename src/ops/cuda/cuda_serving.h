@@ -1,14 +1,9 @@
 #pragma once
 
-#include <functional>
+#include "ops/cuda/cuda_kernels.h"
 
-#include "gpu/gpu.h"
-#include "ops/kernels.h"
-
-// The host's side of serving.cu. See the Kernels of the same names.
+// The host's side of packed_product.cu and paged_attention.cu. See the Kernels of the same names.
 namespace shardwright::cuda {
-
-using Launcher = std::function<void(const KernelCall&)>;
 
 /// `kernels` multiplies many tokens, in bf16.
 at::Tensor project(const Launcher& launch, const Kernels& kernels, const at::Tensor& input,
