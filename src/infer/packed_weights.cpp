@@ -60,7 +60,9 @@ PackedMatrix load_matrix(const ServingJob& serving, const Shard& shard, WeightId
                          at::Device device) {
   PackedMatrix matrix = shape_of(serving, shard, id);
   matrix.allocate(device);
-  const int64_t at_once = divide_up(kElementsAtOnce, kPanelRows * matrix.depth());
+  // A GPU's host has memory to spare, and more cores to keep busy.
+  const int64_t elements = device.is_cpu() ? kElementsAtOnce : 16 * kElementsAtOnce;
+  const int64_t at_once = divide_up(elements, kPanelRows * matrix.depth());
   for (int64_t panel = 0; panel < matrix.panels(); panel += at_once) {
     const Range rows{panel * kPanelRows, std::min(panel + at_once, matrix.panels()) * kPanelRows};
     matrix.pack(panel, read_rows(serving.job, shard.cells_of(id), rows, matrix.stored));

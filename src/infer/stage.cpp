@@ -11,6 +11,16 @@ namespace shardwright {
 
 using at::Tensor;
 
+namespace {
+
+// A GPU writes pinned memory several times as fast.
+Tensor on_the_host(const Tensor& values) {
+  if (values.is_cpu()) return values;
+  return at::empty(values.sizes(), c10::dtype(values.dtype()).pinned_memory(true)).copy_(values);
+}
+
+}  // namespace
+
 Stage::Stage(const ServingJob& serving, const RankSeat& seat)
     : job_(serving.job),
       at_(job_.layout.mesh.coordinates(seat.rank)),
@@ -64,20 +74,13 @@ Tensor Stage::whole_rows(const Tensor& logits) {
   return at::cat(parts, 1);
 }
 
-std::optional<Outcome> Stage::run(const Step& step) {
+Tensor Stage::run_units(const Batch& batch, const Tensor& hidden) {
   const ModelSpec& model = job_.source.spec;
-  std::vector<int64_t> drawn_rows;
-  drawn_rows.reserve(step.draws.size());
-  for (const Draw& draw : step.draws) drawn_rows.push_back(draw.row);
-  const Batch batch(step.tokens, step.runs, drawn_rows, device_.options().device());
-  const Context context{model,    job_.layout,    batch,   device_.kernels(), device_.kernels(),
-                        weights_, tensor_group(), nullptr, &cache_};
-
+  const Context context{
+      model,          job_.layout, batch,  device_.kernels(), device_.kernels(), weights_,
+      tensor_group(), nullptr,     &cache_};
   Tensors tensors;
-  if (at_.pipeline > 0) {
-    tensors = {at::empty({batch.size(), model.hidden_size}, device_.options())};
-    pipeline_group().post({{Message::Direction::receive, at_.pipeline - 1, tensors[0]}})->wait();
-  }
+  if (hidden.defined()) tensors = {hidden};
   const Range mine = job_.layout.stages[at_.pipeline];
   for (const Unit& unit : std::span(units_).subspan(mine.begin, mine.size())) {
     for (const Phase& phase : unit.phases) {
@@ -85,12 +88,35 @@ std::optional<Outcome> Stage::run(const Step& step) {
       tensors.back() = start_exchange(context, phase.exchange, tensors.back()).wait();
     }
   }
+  return tensors[0];
+}
+
+Tensor Stage::compute(const Step& step, const Tensor& hidden) {
+  const at::Device device = device_.options().device();
+  // Exchanges are not recorded, and the portable attention's shapes follow the sequences' lengths.
+  const bool can_record = !device.is_cpu() && job_.tuned_kernels && job_.layout.mesh.tensor == 1;
+  if (!can_record || !RecordedStep::suits(step))
+    return run_units({step.tokens, step.runs, drawn_rows(step), device}, hidden);
+  const auto [entry, is_new] = recorded_.try_emplace({step.tokens.size(), step.draws.size()},
+                                                     std::bind_front(&Stage::run_units, this), step,
+                                                     hidden, capacity_, device);
+  return entry->second.run(step, hidden);
+}
+
+std::optional<Outcome> Stage::run(const Step& step) {
+  const ModelSpec& model = job_.source.spec;
+  Tensor hidden;
+  if (at_.pipeline > 0) {
+    hidden = at::empty({std::ssize(step.tokens), model.hidden_size}, device_.options());
+    pipeline_group().post({{Message::Direction::receive, at_.pipeline - 1, hidden}})->wait();
+  }
+  const Tensor output = compute(step, hidden);
   if (at_.pipeline + 1 < job_.layout.mesh.pipeline) {
-    pipeline_group().post({{Message::Direction::send, at_.pipeline + 1, tensors[0]}})->wait();
+    pipeline_group().post({{Message::Direction::send, at_.pipeline + 1, output}})->wait();
     return std::nullopt;
   }
 
-  const Tensor logits = whole_rows(tensors[0]).cpu();
+  const Tensor logits = on_the_host(whole_rows(output));
   const Range draws = even_part(std::ssize(step.draws), job_.layout.mesh.tensor, at_.tensor);
   Outcome outcome(draws.size());
   for_each_task(draws.size(), [&](int64_t index) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "infer/recorded_step.h"
 #include "infer/serving_job.h"
 #include "layers/unit.h"
 #include "runtime/device.h"
@@ -22,6 +23,8 @@ class Stage {
  private:
   Communicator& tensor_group();
   Communicator& pipeline_group();
+  at::Tensor run_units(const Batch& batch, const at::Tensor& hidden);
+  at::Tensor compute(const Step& step, const at::Tensor& hidden);
   at::Tensor whole_rows(const at::Tensor& logits);
 
   const Job& job_;
@@ -32,6 +35,7 @@ class Stage {
   std::vector<Unit> units_;
   Weights weights_;
   KvCache cache_;
+  std::map<std::pair<size_t, size_t>, RecordedStep> recorded_;  // By tokens and draws.
 };
 
 }  // namespace shardwright

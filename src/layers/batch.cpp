@@ -1,5 +1,7 @@
 #include "layers/batch.h"
 
+#include <algorithm>
+
 #include "ops/upload.h"
 
 namespace shardwright {
@@ -51,15 +53,19 @@ void Batch::use_dropout(double rate, std::span<const Sample> samples, RandomStre
 }
 
 const Batch::Angles& Batch::angles(const RotarySpec& rotary) const {
-  for (const auto& [known, angles] : angles_) {
-    if (known == rotary) return angles;
+  auto known = std::ranges::find(rotations_, rotary, &Rotation::rotary);
+  if (known == rotations_.end()) {
+    known = rotations_.insert(known, {rotary, upload(rotary.frequencies, positions.device())});
   }
-  const at::Tensor radians =
-      positions.to(at::kFloat).outer(upload(rotary.frequencies, positions.device()));
-  return angles_
-      .emplace_back(rotary, Angles{radians.cos().mul_(rotary.amplitude),
-                                   radians.sin().mul_(rotary.amplitude)})
-      .second;
+  if (!known->angles.sines.defined()) {
+    const at::Tensor radians = positions.to(at::kFloat).outer(known->frequencies);
+    known->angles = {radians.cos().mul_(rotary.amplitude), radians.sin().mul_(rotary.amplitude)};
+  }
+  return known->angles;
+}
+
+void Batch::forget_angles() {
+  for (Rotation& rotation : rotations_) rotation.angles = {};
 }
 
 }  // namespace shardwright

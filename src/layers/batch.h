@@ -38,6 +38,8 @@ class Batch {
   };
   /// Each token's rotation, computed once for all the layers that share it.
   const Angles& angles(const RotarySpec& rotary) const;
+  /// For when `positions` has changed in place.
+  void forget_angles();
 
   at::Tensor tokens;
   at::Tensor positions;  ///< Within each document.
@@ -50,7 +52,12 @@ class Batch {
   at::Tensor dropout_keys;
 
  private:
-  mutable std::deque<std::pair<RotarySpec, Angles>> angles_;
+  struct Rotation {
+    RotarySpec rotary;
+    at::Tensor frequencies;
+    Angles angles;
+  };
+  mutable std::deque<Rotation> rotations_;
 };
 
 }  // namespace shardwright
