@@ -14,6 +14,7 @@
 #include "comm/generation.h"
 #include "gpu/gpu.h"
 #include "runtime/gpu_survey.h"
+#include "support/nccl.h"
 #include "support/nccl_like_backend.h"
 #include "support/ranks.h"
 
@@ -38,10 +39,8 @@ at::Device device = at::kCPU;
 
 Tensor empty(at::IntArrayRef sizes) { return at::empty(sizes, device); }
 
-std::unique_ptr<Transport> make_nccl_transport(const RankSeat& seat) {
-  return make_c10d_transport(seat, device, [](const auto& store, const auto& members, int index) {
-    return make_nccl_backend(store, index, static_cast<int>(members.size()));
-  });
+std::unique_ptr<Transport> make_nccl_transport_on_own_gpu(const RankSeat& seat) {
+  return make_nccl_transport(seat, device);
 }
 
 // Small whole numbers, which add exactly, and differ between ranks and places.
@@ -113,7 +112,7 @@ TEST_P(TransportSuite, SumsAndGathersBf16) {
     group.all_gather(gathered, sum, {5, 5, 5})->wait();
     EXPECT_EQ(gathered[14].item<float>(), 256);
     group.all_reduce(sum)->wait();
-    if (GetParam().gpus == kRanks) {
+    if (std::string_view(GetParam().name).starts_with("Nccl")) {
       EXPECT_NEAR(sum[0].item<float>(), 257, 1);  // NCCL rounds at each addition.
     } else {
       EXPECT_EQ(sum[0].item<float>(), 258);
@@ -240,8 +239,11 @@ INSTANTIATE_TEST_SUITE_P(
                     Setting{"ThroughHost", {.through_host = true}},
                     Setting{"C10d", {.make_transport = make_nccl_like_transport}},
                     Setting{.name = "SharedGpu", .connection = {.through_host = true}, .gpus = 1},
+                    Setting{.name = "NcclOnOneGpu",
+                            .connection = {.make_transport = make_nccl_transport_on_one_gpu},
+                            .gpus = 1},
                     Setting{.name = "Nccl",
-                            .connection = {.make_transport = make_nccl_transport},
+                            .connection = {.make_transport = make_nccl_transport_on_own_gpu},
                             .gpus = kRanks}),
     [](const auto& instance) { return instance.param.name; });
 
