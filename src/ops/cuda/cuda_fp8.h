@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/cuda/cuda_serving.h"
+#include "ops/cuda/cuda_kernels.h"
 #include "ops/fp8.h"
 
 // The host's side of fp8.cu.
