@@ -20,7 +20,7 @@ FIELDS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attentio
 SHAPES = {"cpu": (128, 384, 4, 4), "cuda": (512, 1536, 6, 8)}
 COURSES = {
     "cpu": "--seq-len=128 --global-batch=8 --lr=5e-4 --threads=1",
-    "cuda": "--seq-len=512 --global-batch=16 --lr=2e-4",
+    "cuda": "--seq-len=512 --global-batch=8 --lr=2e-4",
 }
 SCHEDULE = "--lr-schedule=cosine --warmup=30 --eval-split=0.02"
 RUNS = {name: f"--precision={name}" for name in ("bf16", "fp32", "fp8")}

@@ -42,7 +42,7 @@ class CudaFp8Products : public Fp8Products {
     const Fp8Rows rows = rounded(left);
     const Fp8Rows columns = rounded(right.t());
     Tensor sums = out;
-    // The fast way to accumulate keeps too few bits for sums over thousands of tokens.
+    // Fast accumulation keeps fewer bits, and a weight's gradient sums thousands of tokens.
     at::_scaled_mm_out(sums, rows.values, columns.values.t(), rows.scales,
                        columns.scales.view({1, width}), /*bias=*/{}, /*scale_result=*/{},
                        at::kBFloat16, /*use_fast_accum=*/false);
