@@ -76,7 +76,9 @@ Tensor read_rows(const Job& job, std::span<const Cell> cells, Range rows, Range 
 PackedMatrix load_matrix(const Job& job, std::span<const Cell> cells, int64_t first_row,
                          PackedMatrix matrix, at::Device device) {
   matrix.allocate(device);
-  const int64_t at_once = divide_up(kElementsAtOnce, kPanelRows * matrix.depth());
+  // A GPU's host has memory to spare, and more cores to keep busy.
+  const int64_t elements = device.is_cpu() ? kElementsAtOnce : 16 * kElementsAtOnce;
+  const int64_t at_once = divide_up(elements, kPanelRows * matrix.depth());
   for (int64_t panel = 0; panel < matrix.panels(); panel += at_once) {
     const Range rows{panel * kPanelRows, std::min(panel + at_once, matrix.panels()) * kPanelRows};
     matrix.pack(panel, read_rows(job, cells, rows.shifted(first_row), matrix.stored));

@@ -11,6 +11,16 @@ namespace shardwright {
 
 using at::Tensor;
 
+namespace {
+
+// A GPU writes pinned memory several times as fast.
+Tensor on_the_host(const Tensor& values) {
+  if (values.is_cpu()) return values;
+  return at::empty(values.sizes(), c10::dtype(values.dtype()).pinned_memory(true)).copy_(values);
+}
+
+}  // namespace
+
 Stage::Stage(const ServingJob& serving, const RankSeat& seat)
     : job_(serving.job),
       at_(job_.layout.mesh.coordinates(seat.rank)),
@@ -49,7 +59,7 @@ Tensor Stage::whole_rows(const Tensor& logits) {
 }
 
 // With no tokens of its own, a replica still meets the others in its layers of experts.
-Tensors Stage::run_units(const Batch& batch, Tensors tensors) {
+Tensor Stage::run_units(const Batch& batch, const Tensor& hidden) {
   const ModelSpec& model = job_.source.spec;
   Routes routes;
   const Context context{.model = model,
@@ -61,6 +71,7 @@ Tensors Stage::run_units(const Batch& batch, Tensors tensors) {
                         .peers = peers(),
                         .routes = &routes,
                         .cache = &cache_};
+  Tensors tensors = {hidden};
   const Range mine = job_.layout.stages[at_.pipeline];
   for (int64_t unit = mine.begin; unit < mine.end; ++unit) {
     if (batch.size() == 0 && !std::holds_alternative<ExpertsSpec>(model.units[unit])) continue;
@@ -70,32 +81,43 @@ Tensors Stage::run_units(const Batch& batch, Tensors tensors) {
       for (Incoming& incoming : started) tensors.push_back(incoming.wait());
     }
   }
-  return tensors;
+  return tensors[0];
+}
+
+Tensor Stage::compute(const Step& step, const Tensor& hidden) {
+  const at::Device device = device_.options().device();
+  // Exchanges are not recorded. The shapes of the portable attention follow the sequences' lengths,
+  // and those of experts' products the router.
+  const bool can_record = !device.is_cpu() && job_.tuned_kernels && job_.layout.mesh.tensor == 1 &&
+                          !job_.layout.has_experts;
+  if (!can_record || !RecordedStep::suits(step))
+    return run_units({step.tokens, step.runs, drawn_rows(step), device}, hidden);
+  const auto [entry, is_new] = recorded_.try_emplace({step.tokens.size(), step.draws.size()},
+                                                     std::bind_front(&Stage::run_units, this), step,
+                                                     hidden, capacity_, device);
+  return entry->second.run(step, hidden);
 }
 
 std::optional<Outcome> Stage::run(const Step& step) {
   const ModelSpec& model = job_.source.spec;
-  std::vector<int64_t> drawn_rows;
-  drawn_rows.reserve(step.draws.size());
-  for (const Draw& draw : step.draws) drawn_rows.push_back(draw.row);
-  const Batch batch(step.tokens, step.runs, drawn_rows, device_.options().device());
   const bool is_last = at_.pipeline + 1 == job_.layout.mesh.pipeline;
-  Tensors tensors = {at::empty({batch.size(), model.hidden_size}, device_.options())};
-  if (batch.size() == 0) {
-    run_units(batch, tensors);
+  if (step.tokens.empty()) {
+    compute(step, at::empty({0, model.hidden_size}, device_.options()));
     return is_last ? std::optional(Outcome()) : std::nullopt;
   }
 
+  Tensor hidden;
   if (at_.pipeline > 0) {
-    pipeline_group().post({{Message::Direction::receive, at_.pipeline - 1, tensors[0]}})->wait();
+    hidden = at::empty({std::ssize(step.tokens), model.hidden_size}, device_.options());
+    pipeline_group().post({{Message::Direction::receive, at_.pipeline - 1, hidden}})->wait();
   }
-  tensors = run_units(batch, tensors);
+  const Tensor output = compute(step, hidden);
   if (!is_last) {
-    pipeline_group().post({{Message::Direction::send, at_.pipeline + 1, tensors[0]}})->wait();
+    pipeline_group().post({{Message::Direction::send, at_.pipeline + 1, output}})->wait();
     return std::nullopt;
   }
 
-  const Tensor logits = whole_rows(tensors[0]).cpu();
+  const Tensor logits = on_the_host(whole_rows(output));
   const Range draws = even_part(std::ssize(step.draws), job_.layout.mesh.tensor, at_.tensor);
   Outcome outcome(draws.size());
   for_each_task(draws.size(), [&](int64_t index) {

@@ -44,6 +44,8 @@ class Batch {
   };
   /// Each token's rotation, computed once for all the layers that share it.
   const Angles& angles(const RotarySpec& rotary) const;
+  /// For when `positions` has changed in place.
+  void forget_angles();
 
   Stripes stripes;
   std::vector<Range> documents;  ///< Among all the stripes' tokens.
@@ -63,12 +65,18 @@ class Batch {
   at::Tensor sample_sizes;
 
  private:
+  struct Rotation {
+    RotarySpec rotary;
+    at::Tensor frequencies;
+    Angles angles;
+  };
+
   /// Of a value for each token, those of this rank's rows.
   template <typename Value>
   at::Tensor upload_own(const std::vector<Value>& values) const;
 
   int stripe_ = 0;
-  mutable std::deque<std::pair<RotarySpec, Angles>> angles_;
+  mutable std::deque<Rotation> rotations_;
 };
 
 }  // namespace shardwright

@@ -44,7 +44,7 @@ __device__ float scale_for(unsigned largest) {
 }
 
 // The grid is [rows]. `values` is [rows, columns]. The second reading finds the row in the cache.
-extern "C" __global__ void __launch_bounds__(kRoundingThreads) round_rows(RoundingArguments in) {
+extern "C" __global__ void __launch_bounds__(kRoundingThreads, 4) round_rows(RoundingArguments in) {
   __shared__ unsigned largest;
   if (threadIdx.x == 0) largest = 0;
   __syncthreads();
@@ -94,7 +94,7 @@ struct Patch {
 };
 
 // The grid is [tiles across, tiles down]. It raises `largest`, which starts as zeros.
-extern "C" __global__ void __launch_bounds__(kRoundingThreads)
+extern "C" __global__ void __launch_bounds__(kRoundingThreads, 4)
     measure_columns(RoundingArguments in) {
   __shared__ unsigned largest[kRoundingTileColumns];
   if (threadIdx.x < kRoundingTileColumns) largest[threadIdx.x] = 0;
@@ -114,7 +114,8 @@ extern "C" __global__ void __launch_bounds__(kRoundingThreads)
 }
 
 // The same grid. `values` is [columns, rows], and its rows are padded with zeros to the multiple.
-extern "C" __global__ void __launch_bounds__(kRoundingThreads) round_columns(RoundingArguments in) {
+extern "C" __global__ void __launch_bounds__(kRoundingThreads, 4)
+    round_columns(RoundingArguments in) {
   const Patch patch(in);
   if (patch.first_row >= in.rows || patch.first_column >= in.columns) return;
   const long patches_down = (in.rows + kFp8Multiple - 1) / kFp8Multiple;
