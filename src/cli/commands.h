@@ -14,6 +14,7 @@ Command eval_command;
 Command verify_command;
 Command tokenize_command;
 Command pipeline_command;
+Command plan_command;
 Command export_command;
 Command doctor_command;
 Command generate_command;

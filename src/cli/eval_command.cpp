@@ -19,6 +19,7 @@ int eval_command(std::span<const std::string> arguments) {
   flags.require("--model");
   flags.require("--data");
 
+  given.settle_layout(flags);
   Job job = given.make_job();
   const DataSplit data =
       load_dataset(given.data, given.text_tools(job.source.folder()), given.data_options(job));

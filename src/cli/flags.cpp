@@ -202,7 +202,10 @@ bool Flags::parse(std::span<const std::string> arguments) {
   return true;
 }
 
-bool Flags::given(const std::string& name) const { return app_->count(name) > 0; }
+bool Flags::given(const std::string& name) const {
+  const CLI::Option* option = app_->get_option_no_throw(name);
+  return option != nullptr && option->count() > 0;
+}
 
 void Flags::require(const std::string& name) const {
   if (!given(name)) throw InputError("{} is required; see '{} --help'", name, app_->get_name());

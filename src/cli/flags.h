@@ -58,6 +58,7 @@ class Flags {
   /// False if it only printed the help. Throws InputError.
   bool parse(std::span<const std::string> arguments);
 
+  /// False too for a flag that the command does not have.
   bool given(const std::string& name) const;
   /// Throws InputError unless the flag was given.
   void require(const std::string& name) const;

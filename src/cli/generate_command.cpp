@@ -161,6 +161,7 @@ int generate_command(std::span<const std::string> arguments) {
   if (!flags.parse(arguments)) return 0;
   given.check(flags);
 
+  given.settle_layout(flags, /*sequences=*/1);
   const ServingJob serving = given.make_job("generate", /*sequences=*/1);
   run_service(serving, OnLoss::stop, [&](Service& service, const auto& started) {
     const ServedModel model = given.read_text_files(serving.job.source, /*usual_temperature=*/0);

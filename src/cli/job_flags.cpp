@@ -1,11 +1,13 @@
 #include "cli/job_flags.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "launch/cores.h"
+#include "planner/layout_file.h"
 
 namespace shardwright {
 namespace {
@@ -36,11 +38,6 @@ int64_t default_micro_batch(const Job& job) {
   const int64_t efficient_tokens = job.gpus.count > 0 ? 8192 : 2048;  // More only cost memory.
   return std::max<int64_t>(
       1, std::min(share, efficient_tokens * mesh.stripes() / job.sequence_length));
-}
-
-Precision choose_precision(const std::string& name, const GpuSurvey& gpus) {
-  if (name == "fp8") return Precision::fp8;
-  return name == "bf16" || (name == "auto" && gpus.count > 0) ? Precision::bf16 : Precision::fp32;
 }
 
 std::string describe_device(const Job& job) {
@@ -79,8 +76,7 @@ TextTools ModelFlags::text_tools(const std::filesystem::path& folder) const {
 void JobFlags::add_job_flags(Flags& flags) {
   add_model_flags(flags);
   layout.add_to(flags);
-  flags.add("--micro-batch,--micro-batch-size", micro_batch, {1},
-            "The most samples that a rank runs at once (default: 2048 tokens; 8192 on a GPU)");
+  planner.add_with_layout(flags);
   launch.add_device_flags(flags);
   flags.add("--precision", precision, {"auto", "fp32", "bf16", "fp8"},
             "Of activations and products (fp8: of the layers' products, with the rest in bf16); "
@@ -106,6 +102,27 @@ void JobFlags::add_regularizer_flags(Flags& flags) {
             "output_router_logits)");
 }
 
+void JobFlags::settle_layout(const Flags& flags, const std::string& optimizer,
+                             int64_t usual_length) {
+  if (!planner.asks_for_plan(flags, layout)) return;
+  if (planner.cluster.value_or("local") != "local") flags.require("--ranks");
+  const Fixed fixed = layout.fixed(flags);
+  const Shape shape = read_shape(find_model_config(model.value())).shape;
+  Problem problem = planner.site(launch, precision);
+  problem.shape = shape;
+  problem.sequence_length = sequence_length.value_or(std::min(usual_length, shape.context_length));
+  problem.global_batch = global_batch;
+  problem.moment_bytes = optimizer == "sgd" ? 0 : 8;
+  const Plan plan = make_plan(problem, fixed, 1);
+  if (plan.found.ranked.empty())
+    throw InputError("--layout auto: {}", fmt::join(plan.reasons, " "));
+  const Estimate& best = plan.found.ranked.front();
+  log_info("plan: {}; about {:.3g} s a step in training, and {} a rank",
+           fmt::join(flags_of(best.candidate), " "), best.step_seconds(),
+           format_bytes(std::llround(best.bytes.total())));
+  layout.adopt(best.candidate, flags);
+}
+
 Job JobFlags::make_job(int64_t usual_length) const {
   if (fp8_communication && precision != "fp8") {
     throw InputError(
@@ -122,7 +139,7 @@ Job JobFlags::make_job(int64_t usual_length) const {
           .global_batch = global_batch,
           .seed = static_cast<uint64_t>(seed),
           .dropout = dropout,
-          .precision = choose_precision(precision, gpus),
+          .precision = choose_precision(precision, gpus.count > 0),
           .gpus = gpus,
           .launch = std::move(how),
           .tuned_kernels = kernels == "tuned"};
@@ -136,7 +153,7 @@ Job JobFlags::make_job(int64_t usual_length) const {
   job.balance_loss = balance_loss.value_or(spec.balance_loss);
   job.layout = make_layout(spec, strategy, job.sequence_length);
   if (job.launch.site.speaks()) warn_of_idle_flags(job.layout);
-  job.micro_batch = micro_batch.value_or(default_micro_batch(job));
+  job.micro_batch = layout.micro_batch.value_or(default_micro_batch(job));
   if (global_batch < mesh.data) {
     log_warning("--global-batch {} leaves some of the --dp {} replicas idle", global_batch,
                 mesh.data);

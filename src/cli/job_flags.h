@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "cli/flags.h"
-#include "cli/launch_flags.h"
-#include "cli/layout_flags.h"
+#include "cli/planner_flags.h"
 #include "data/load_dataset.h"
 #include "runtime/job.h"
 
@@ -25,6 +24,8 @@ struct ModelFlags {
 
 /// The flags of every command that runs a model.
 struct JobFlags : ModelFlags {
+  static constexpr int64_t kUsualLength = 1024;
+
   std::vector<std::filesystem::path> data;
   std::optional<int64_t> sequence_length;
   std::string overlong = "error";
@@ -35,7 +36,7 @@ struct JobFlags : ModelFlags {
 
   LayoutFlags layout;
   LaunchFlags launch;
-  std::optional<int64_t> micro_batch;
+  PlannerFlags planner;
   std::string precision = "auto";
   bool fp8_communication = false;
   std::string kernels = "tuned";
@@ -44,9 +45,13 @@ struct JobFlags : ModelFlags {
   /// For commands that compute gradients.
   void add_regularizer_flags(Flags& flags);
 
+  /// Does what `--layout` says, if it was given. Call it before `make_job`.
+  void settle_layout(const Flags& flags, const std::string& optimizer = "sgd",
+                     int64_t usual_length = kUsualLength);
+
   /// Opens the model and checks the layout. Without `--seq-len`, sequences have `usual_length`
   /// tokens, or the model's context if that is shorter.
-  Job make_job(int64_t usual_length = 1024) const;
+  Job make_job(int64_t usual_length = kUsualLength) const;
   DataOptions data_options(const Job& job) const;
 };
 

@@ -14,8 +14,10 @@ namespace {
 constexpr int64_t kMostLocalRanks = 256;
 constexpr int64_t kMostRanks = 1 << 20;
 
-// In the order of the enum.
-std::vector<std::string> recompute_names() { return {"none", "selective", "full"}; }
+template <typename Enum>
+Enum named(const std::string& name, const std::vector<std::string>& names) {
+  return static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+}
 
 }  // namespace
 
@@ -42,12 +44,16 @@ void LayoutFlags::add_to(Flags& flags) {
   add_mesh_flags(flags);
   flags.add("--cp,--context-parallel-size", context, {1, kMostRanks},
             "Ranks that split each sequence");
-  flags.add("--cp-mode", context_mode, {"ring", "ulysses"},
+  flags.add("--cp-mode", context_mode, context_mode_names(),
             "Pass keys and values round a ring, or trade tokens for heads");
   add_expert_flags(flags);
   flags.add("--schedule", schedule, schedule_names(), "The pipeline's order of work");
   flags.add("--chunks,--num-virtual-stages-per-pipeline-rank", chunks, {1, 1024},
             "Stages on each rank, for interleaved (default: 2)");
+  flags.add("--stages", stages, "A,B,...", {1},
+            "The units in each stage (default: stages of equal FLOPs)");
+  flags.add("--micro-batch,--micro-batch-size", micro_batch, {1},
+            "The most samples that a rank runs at once (default: 2048 tokens; 8192 on a GPU)");
   flags.add("--sp,--sequence-parallel", sequence_parallel,
             "Tensor ranks also split norms, dropout and residuals, by token");
   flags.add("--no-scatter-gather,--no-scatter-gather-tensors-in-pipeline", no_scatter_gather,
@@ -103,20 +109,69 @@ Strategy LayoutFlags::strategy(int nodes) const {
         "--no-scatter-gather cannot go with --sp, under which a rank has only its share to send; "
         "leave one out");
   }
-  const std::vector<std::string> names = recompute_names();
-  const Strategy strategy{
-      .mesh = mesh(nodes),
-      .schedule = schedule,
-      .chunks = chunks,
-      .sequence_parallel = sequence_parallel,
-      .scatter_gather = !no_scatter_gather,
-      .zero = static_cast<int>(zero),
-      .zero_group = zero_group,
-      .recompute = static_cast<Recompute>(std::ranges::find(names, recompute) - names.begin()),
-      .bucket_size = bucket_size,
-      .context_mode = context_mode == "ring" ? ContextMode::ring : ContextMode::ulysses};
+  const Strategy strategy{.mesh = mesh(nodes),
+                          .schedule = schedule,
+                          .chunks = chunks,
+                          .sequence_parallel = sequence_parallel,
+                          .scatter_gather = !no_scatter_gather,
+                          .zero = static_cast<int>(zero),
+                          .zero_group = zero_group,
+                          .recompute = named<Recompute>(recompute, recompute_names()),
+                          .bucket_size = bucket_size,
+                          .context_mode = named<ContextMode>(context_mode, context_mode_names()),
+                          .stage_units = stages};
   choose_schedule(schedule, strategy.mesh.pipeline, strategy.chunks);  // Before any download.
   return strategy;
+}
+
+Fixed LayoutFlags::fixed(const Flags& flags) const {
+  if (columns > 1)
+    throw InputError("--tp {}x{}: the planner has no costs for a grid; give one number", tensor,
+                     columns);
+  const auto number = [&](const char* name, int64_t value) {
+    return flags.given(name) ? std::optional(static_cast<int>(value)) : std::nullopt;
+  };
+  Fixed fixed{.tensor = number("--tp", tensor),
+              .pipeline = number("--pp", pipeline),
+              .data = replicas,
+              .context = number("--cp", context),
+              .experts = number("--ep", experts),
+              .expert_tensor = number("--etp", expert_tensor),
+              .chunks = chunks,
+              .micro_batch = micro_batch,
+              .zero = number("--zero", zero),
+              .zero_group = zero_group,
+              .scatter_gather = !no_scatter_gather,
+              .stage_units = stages};
+  if (flags.given("--schedule")) fixed.schedule = schedule;
+  if (flags.given("--recompute")) fixed.recompute = named<Recompute>(recompute, recompute_names());
+  if (flags.given("--sp")) fixed.sequence_parallel = sequence_parallel;
+  if (flags.given("--cp-mode"))
+    fixed.context_mode = named<ContextMode>(context_mode, context_mode_names());
+  return fixed;
+}
+
+void LayoutFlags::adopt(const Candidate& candidate, const Flags& flags) {
+  const auto take = [&](const char* name, auto& member, const auto& value) {
+    if (!flags.given(name)) member = value;
+  };
+  const Strategy& chosen = candidate.strategy;
+  take("--tp", tensor, chosen.mesh.tensor);
+  take("--pp", pipeline, chosen.mesh.pipeline);
+  take("--dp", replicas, chosen.mesh.data);
+  take("--cp", context, chosen.mesh.context);
+  take("--ep", experts, chosen.mesh.experts);
+  take("--etp", expert_tensor, chosen.mesh.expert_tensor);
+  take("--cp-mode", context_mode, context_mode_names()[static_cast<size_t>(chosen.context_mode)]);
+  take("--schedule", schedule, chosen.schedule);
+  take("--chunks", chunks, chosen.chunks);
+  take("--stages", stages, chosen.stage_units);
+  take("--sp", sequence_parallel, chosen.sequence_parallel);
+  take("--no-scatter-gather", no_scatter_gather, !chosen.scatter_gather);
+  take("--zero", zero, chosen.zero);
+  take("--zero-group", zero_group, chosen.zero_group);
+  take("--recompute", recompute, name_of(chosen.recompute));
+  if (candidate.micro_batch > 0) take("--micro-batch", micro_batch, candidate.micro_batch);
 }
 
 void warn_of_idle_flags(const Layout& layout) {
@@ -172,8 +227,7 @@ std::string describe_layout(const Layout& layout, int64_t micro_batch) {
       text += fmt::format(" ({} for experts)", layout.expert_zero_ranks(0).size());
   }
   if (layout.recompute != Recompute::none) {
-    text +=
-        fmt::format(", {} recomputation", recompute_names()[static_cast<size_t>(layout.recompute)]);
+    text += fmt::format(", {} recomputation", name_of(layout.recompute));
   }
   return text;
 }

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cli/flags.h"
-#include "layout/layout.h"
+#include "planner/choices.h"
 
 namespace shardwright {
 
@@ -26,12 +26,19 @@ struct LayoutFlags {
   std::optional<int64_t> zero_group;
   std::string recompute = "none";
   int64_t bucket_size = Strategy().bucket_size;
+  std::vector<int64_t> stages;
+  std::optional<int64_t> micro_batch;
 
   void add_mesh_flags(Flags& flags);
   void add_expert_flags(Flags& flags);
   void add_to(Flags& flags);
   /// Throws InputError for what no model could make work.
   Strategy strategy(int nodes) const;
+
+  /// Those that were given.
+  Fixed fixed(const Flags& flags) const;
+  /// Takes the candidate's values for those that were not.
+  void adopt(const Candidate& candidate, const Flags& flags);
 
  private:
   Mesh mesh(int nodes) const;

@@ -14,6 +14,7 @@ class Report {
  public:
   Report& add(std::string_view name, int64_t value) { return put(name, fmt::to_string(value)); }
   Report& add(std::string_view name, double value);
+  Report& add_truth(std::string_view name, bool value) { return put(name, fmt::to_string(value)); }
   Report& add(std::string_view name, const std::string& text);
   Report& add(std::string_view name, const std::vector<int32_t>& values) {
     return put(name, fmt::format("{}", values));

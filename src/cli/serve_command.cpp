@@ -61,6 +61,7 @@ int serve_command(std::span<const std::string> arguments) {
   if (given.api_key == "") throw InputError("--api-key is empty; give a secret, or leave it out");
   if (given.host == "") throw InputError("--host is empty; give an address, or leave it out");
 
+  given.settle_layout(flags, given.max_sequences);
   ServingJob serving = given.make_job("serve", given.max_sequences);
   serving.most_waiting = given.max_queue;
   run_service(serving, OnLoss::start_again, [&](Service& service, const auto& started) {

@@ -57,12 +57,40 @@ void ServingFlags::add_to(Flags& flags) {
             "The most tokens in a step (default: 256; 2048 on a GPU)");
   layout.add_mesh_flags(flags);
   layout.add_expert_flags(flags);
+  planner.add_with_layout(flags);
   flags.add("--split", split, "A,B,...", {1e-3, 1e6},
             "Unequal shares for the stages, or with no pipeline for the tensor ranks");
   launch.add_device_flags(flags);
   flags.add("--kernels", kernels, {"tuned", "portable"}, "Our own kernels, or plain ATen");
   launch.timeouts.silence = 5;
   launch.add_machine_flags(flags);
+}
+
+void ServingFlags::settle_layout(const Flags& flags, int64_t sequences) {
+  if (!planner.asks_for_plan(flags, layout)) {
+    if (!layout.micro_batch && layout.context == 1 && layout.zero == 0 &&
+        layout.schedule == "1f1b" && !layout.sequence_parallel && layout.recompute == "none") {
+      return;
+    }
+    throw InputError("--layout {} is for training; make one with plan --serve",
+                     planner.layout.value_or(""));
+  }
+  if (planner.cluster.value_or("local") != "local") flags.require("--ranks");
+  Fixed fixed = layout.fixed(flags);
+  if (sequences == 1) fixed.data = fixed.data.value_or(1);  // Further replicas would have no work.
+  const std::filesystem::path config = find_model_config(model.value());
+  const Shape shape = read_shape(config).shape;
+  Problem site = planner.site(launch, "auto");
+  site.shape = shape;
+  const std::vector<ServingEstimate> ranked =
+      plan_serving(serving_problem(site, config, *this, sequences), site.ranks, fixed);
+  if (ranked.empty()) {
+    throw InputError(
+        "--layout auto: no layout of {} ranks has the flags that are given; change --ranks",
+        site.ranks);
+  }
+  // If the whole context fits on none, this one has the most of it.
+  layout.adopt({{.mesh = ranked.front().mesh}, 0}, flags);
 }
 
 ServingJob ServingFlags::make_job(const std::string& command, int64_t sequences) const {

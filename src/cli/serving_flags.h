@@ -7,18 +7,17 @@
 namespace shardwright {
 
 /// The flags that `generate` and `serve` share.
-struct ServingFlags : ModelFlags {
+struct ServingFlags : ModelFlags, ServingWishes {
   LayoutFlags layout;
   std::vector<double> split;
   LaunchFlags launch;
   std::string kernels = "tuned";
-  std::string quantize = "none";
-  std::string kv_cache = "auto";
-  std::optional<int64_t> max_context;
+  PlannerFlags planner;
   std::optional<std::string> memory_limit;
-  std::optional<int64_t> batch_tokens;
 
   void add_to(Flags& flags);
+  /// Does what `--layout` says, if it was given. Call it before `make_job`.
+  void settle_layout(const Flags& flags, int64_t sequences);
   /// Opens the model, checks the layout, and logs both.
   ServingJob make_job(const std::string& command, int64_t sequences) const;
   /// A model with no tokenizer's files works on token ids.

@@ -188,6 +188,7 @@ int train_command(std::span<const std::string> arguments) {
     refuse_earlier_work(*given.out, given.plan);
   }
 
+  given.settle_layout(flags, given.plan.optimizer.name);
   Job job = given.make_job();
   const TextTools tools = given.text_tools(job.source.folder());
   const TrainingPlan plan = given.make_plan(job, tools);

@@ -118,7 +118,9 @@ int verify_command(std::span<const std::string> arguments) {
   }
 
   given.launch.share_gpus = true;  // So that any layout can be checked on one card.
-  Job job = given.data.empty() ? given.make_job(kUsualLength) : given.make_job();
+  const int64_t usual_length = given.data.empty() ? kUsualLength : JobFlags::kUsualLength;
+  given.settle_layout(flags, "sgd", usual_length);
+  Job job = given.make_job(usual_length);
   job.strict_transport = strict;
   const ModelSpec& model = job.source.spec;
   const std::vector<Sample> samples = choose_samples(given, job);

@@ -66,12 +66,14 @@ std::vector<Range> balance(std::span<const double> costs, std::span<const double
   best[0][0].dearest = 0;
   for (int part = 1; part <= parts; ++part) {
     for (int64_t end = part; end <= count; ++end) {
-      for (int64_t begin = part - 1; begin < end; ++begin) {
+      Cut& kept = best[part][end];
+      for (int64_t begin = end - 1; begin >= part - 1; --begin) {
         const double cost = (before[end] - before[begin]) / shares[part - 1];
+        if (cost > kept.dearest) break;
         const Cut& rest = best[part - 1][begin];
         const Cut cut{std::max(rest.dearest, cost), rest.squares + cost * cost, begin};
-        Cut& kept = best[part][end];
-        if (std::pair(cut.dearest, cut.squares) < std::pair(kept.dearest, kept.squares)) kept = cut;
+        if (std::pair(cut.dearest, cut.squares) <= std::pair(kept.dearest, kept.squares))
+          kept = cut;
       }
     }
   }

@@ -142,11 +142,23 @@ std::vector<int> Strategy::expert_zero_ranks(int rank) const {
                     zero_copies(mesh.expert_seat(rank).copy, mesh.expert_copies()));
 }
 
+std::vector<Range> cut_as_told(std::span<const int64_t> sizes, int64_t units,
+                               const Schedule& schedule) {
+  std::vector<Range> stages;
+  for (const int64_t size : sizes) {
+    stages.push_back(Range{0, size}.shifted(stages.empty() ? 0 : stages.back().end));
+  }
+  if (std::ssize(stages) == schedule.stages() && stages.back().end == units) return stages;
+  throw InputError(
+      "--stages {}: give {} numbers, one for each stage, that add up to the model's {} units (the "
+      "embedding, each attention, each MLP and the head)",
+      fmt::join(sizes, ","), schedule.stages(), units);
+}
+
 Layout make_layout(const ModelSpec& model, const Strategy& strategy, int64_t sequence_length) {
   const Mesh& mesh = strategy.mesh;
-  const bool has_exchanges_to_hide = mesh.tensor > 1 || mesh.expert_ranks() > 1;
   Layout layout{strategy, choose_schedule(strategy.schedule, mesh.pipeline, strategy.chunks,
-                                          /*keeps_pairs=*/has_exchanges_to_hide)};
+                                          /*keeps_pairs=*/mesh.has_exchanges_to_hide())};
   check_tensor_ranks(model, mesh.tensor);
   check_columns(model, mesh);
   check_expert_ranks(model, mesh);
@@ -158,8 +170,13 @@ Layout make_layout(const ModelSpec& model, const Strategy& strategy, int64_t seq
   for (const UnitSpec& unit : model.units) {
     costs.push_back(forward_flops(model, unit, sequence_length));
   }
-  layout.stages = strategy.stage_shares.empty() ? balance_stages(costs, layout.pipeline)
-                                                : balance(costs, strategy.stage_shares);
+  if (!strategy.stage_units.empty()) {
+    layout.stages = cut_as_told(strategy.stage_units, std::ssize(costs), layout.pipeline);
+  } else if (!strategy.stage_shares.empty()) {
+    layout.stages = balance(costs, strategy.stage_shares);
+  } else {
+    layout.stages = balance_stages(costs, layout.pipeline);
+  }
   layout.positions_of = positions_of_weights(model, layout);
   return layout;
 }

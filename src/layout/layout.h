@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,13 @@ enum class ContextMode {
   ring,     ///< Keys and values pass from rank to rank (arXiv 2310.01889).
   ulysses,  ///< Ranks trade their tokens of all heads for all tokens of some (arXiv 2309.14509).
 };
+
+// In the order of the enums.
+inline std::vector<std::string> recompute_names() { return {"none", "selective", "full"}; }
+inline std::vector<std::string> context_mode_names() { return {"ring", "ulysses"}; }
+inline std::string name_of(Recompute recompute) {
+  return recompute_names()[static_cast<size_t>(recompute)];
+}
 
 /// How a user asks for a model to be split. It changes speed and memory, never the result.
 struct Strategy {
@@ -48,6 +56,7 @@ struct Strategy {
   std::vector<double> tensor_shares;
   std::vector<double> stage_shares;
   ContextMode context_mode = ContextMode::ring;
+  std::vector<int64_t> stage_units;  ///< How many units each stage has. By default, equal FLOPs.
 
   /// Of heads, neurons or the vocabulary, those that a tensor rank has.
   Range items_of(int tensor_index, int64_t items) const;
@@ -67,6 +76,10 @@ struct Layout : Strategy {
   std::vector<std::vector<int>> positions_of;
   bool has_experts = false;
 };
+
+/// Runs of the given sizes. Throws InputError unless they cut `units` into the schedule's stages.
+std::vector<Range> cut_as_told(std::span<const int64_t> sizes, int64_t units,
+                               const Schedule& schedule);
 
 /// Balances the stages for sequences of the given length. Throws InputError, naming the flag and
 /// what would work, if the strategy cannot.

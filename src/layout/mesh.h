@@ -33,6 +33,8 @@ struct Mesh {
   int experts = 1;
   int expert_tensor = 1;
 
+  bool operator==(const Mesh&) const = default;
+
   /// The ranks among which a microbatch's tokens are dealt.
   int stripes() const { return columns * context; }
   int replica_ranks() const { return tensor * stripes(); }
@@ -42,6 +44,8 @@ struct Mesh {
   int copies() const { return context * data; }
   int expert_ranks() const { return experts * expert_tensor; }
   int expert_copies() const { return stage_ranks() / expert_ranks(); }
+  /// Whether DualPipe gains by running its two halves in turns.
+  bool has_exchanges_to_hide() const { return tensor > 1 || expert_ranks() > 1; }
 
   int stripe(Coordinates at) const { return at.context * columns + at.column; }
   int copy(Coordinates at) const { return at.data * context + at.context; }

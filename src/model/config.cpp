@@ -10,6 +10,10 @@ Config Config::read(const std::filesystem::path& file) {
   return {std::make_shared<const Json>(read_json_object(file)), file.string()};
 }
 
+Config Config::parse(std::string_view text, std::string origin) {
+  return {std::make_shared<const Json>(Json::parse(text)), std::move(origin)};
+}
+
 const Json* Config::find(const std::string& key) const {
   asked_.insert(key);
   const auto field = fields_->find(key);

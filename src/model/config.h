@@ -18,6 +18,8 @@ namespace shardwright {
 class Config {
  public:
   static Config read(const std::filesystem::path& file);
+  /// For text that is built in, and so known to be sound.
+  static Config parse(std::string_view text, std::string origin);
 
   bool has(const std::string& key) const;
   bool is_null(const std::string& key) const;

@@ -22,12 +22,12 @@ struct WeightList {
   }
 };
 
+}  // namespace
+
 double mean_keys_seen(int64_t sequence_length, std::optional<int64_t> window) {
   const double most = std::min(sequence_length, window.value_or(sequence_length));
   return most - most * (most - 1) / (2.0 * sequence_length);
 }
-
-}  // namespace
 
 std::vector<int64_t> TensorSpec::stored_shape() const {
   if (form == Form::vector) return {rows};

@@ -167,6 +167,9 @@ struct ModelSpec {
 
 std::vector<WeightId> weights_of(const UnitSpec& unit);
 
+/// By a query of causal attention, its own included.
+double mean_keys_seen(int64_t sequence_length, std::optional<int64_t> window);
+
 /// The floating-point operations of a unit's forward pass for one token, in sequences of the given
 /// length. Backward costs twice that. Attention counts only the pairs that are not masked.
 double forward_flops(const ModelSpec& model, const UnitSpec& unit, int64_t sequence_length);

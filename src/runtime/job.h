@@ -1,25 +1,14 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "launch/launch.h"
 #include "layout/layout.h"
+#include "layout/precision.h"
 #include "model/model_source.h"
 #include "runtime/gpu_survey.h"
 
 namespace shardwright {
-
-/// The type of activations and of matrix products. Weights, gradients and optimizer state are fp32.
-enum class Precision {
-  fp32,
-  bf16,
-  fp8,  ///< As bf16, but the layers between the embedding and the head multiply in E4M3.
-};
-
-inline const char* name_of(Precision precision) {
-  return std::array{"fp32", "bf16", "fp8"}[static_cast<size_t>(precision)];
-}
 
 /// What every rank needs in order to run a model. All of it is checked before any rank starts.
 struct Job {

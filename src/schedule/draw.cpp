@@ -112,6 +112,8 @@ std::string text_of_row(const Picture& picture, const std::vector<Block>& row, i
   return text.append(last - column, '.');
 }
 
+}  // namespace
+
 std::string escape_xml(std::string_view text) {
   std::string escaped;
   for (const char each : text) {
@@ -119,8 +121,6 @@ std::string escape_xml(std::string_view text) {
   }
   return escaped;
 }
-
-}  // namespace
 
 std::string draw_as_text(const Program& program, const StepShape& shape, int width, bool colour) {
   constexpr int kMargin = 9;
@@ -142,14 +142,17 @@ std::string draw_as_text(const Program& program, const StepShape& shape, int wid
   return text + ". idle\nNumbers are microbatches, and small letters are a rank's stages.\n";
 }
 
-std::string draw_as_svg(const Program& program, const StepShape& shape, std::string_view title) {
+std::string draw_as_svg(const Program& program, const StepShape& shape, std::string_view title,
+                        double widest) {
   constexpr double kColumn = 7.5;
   constexpr int kRow = 28;
   constexpr int kLeft = 70;
   constexpr int kTop = 40;
   constexpr int kLegendEntry = 160;
   const Picture picture(program, shape);
-  const double length = shape.length * picture.scale * kColumn;
+  const double pixels = std::min(picture.scale * kColumn, (widest - kLeft - 10) / shape.length);
+  const bool has_labels = pixels == picture.scale * kColumn;
+  const double length = shape.length * pixels;
   const int bottom = kTop + kRow * program.positions();
   std::string svg = fmt::format(
       R"(<svg xmlns="http://www.w3.org/2000/svg" width="{:.0f}" height="{}" font-family="monospace" )"
@@ -165,13 +168,13 @@ std::string draw_as_svg(const Program& program, const StepShape& shape, std::str
     for (const Block& block : picture.rows[position]) {
       // A nested svg clips a label that is longer than its block.
       svg += fmt::format(R"(<svg x="{:.2f}" y="{}" width="{:.2f}" height="{}"><title>{}</title>)"
-                         R"(<rect width="100%" height="100%" fill="{}" stroke="white"/>)"
+                         R"(<rect width="100%" height="100%" fill="{}" stroke="{}"/>)"
                          R"(<text x="50%" y="18" text-anchor="middle">{}</text></svg>)"
                          "\n",
-                         kLeft + block.slot.start * picture.scale * kColumn, y,
-                         (block.slot.end - block.slot.start) * picture.scale * kColumn, kRow,
+                         kLeft + block.slot.start * pixels, y,
+                         (block.slot.end - block.slot.start) * pixels, kRow,
                          escape_xml(block.full_name), kLooks[block.kind].fills[block.pale ? 1 : 0],
-                         escape_xml(block.label));
+                         has_labels ? "white" : "none", has_labels ? escape_xml(block.label) : "");
     }
   }
   int x = kLeft;

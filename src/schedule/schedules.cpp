@@ -64,6 +64,10 @@ Program assemble(const Schedule& schedule, int microbatches, bool has_backward) 
       }
     }
   }
+  return program;
+}
+
+Program complete(Program program) {
   program = add_transfers(std::move(program));
   verify(program);
   return program;
@@ -89,11 +93,15 @@ std::vector<int> Schedule::stages_at(int position) const {
 }
 
 Program Schedule::training_program(int microbatches) const {
+  return complete(order_of_work(microbatches));
+}
+
+Program Schedule::order_of_work(int microbatches) const {
   return assemble(*this, microbatches, true);
 }
 
 Program Schedule::forward_program(int microbatches) const {
-  return assemble(*this, microbatches, false);
+  return complete(assemble(*this, microbatches, false));
 }
 
 Schedule choose_schedule(std::string_view name, int positions, std::optional<int> chunks,

@@ -28,6 +28,8 @@ struct Schedule {
 
   /// With its messages, and verified. Any number of microbatches will do.
   Program training_program(int microbatches) const;
+  /// The same before its messages are added, which is all that timing it needs.
+  Program order_of_work(int microbatches) const;
   /// The forward passes alone, for evaluation.
   Program forward_program(int microbatches) const;
 };

@@ -136,7 +136,7 @@ def snapshot(model):
 
 def command(name, **flags):
     words = ["shardwright", name]
-    if name not in ("tokenize", "pipeline", "export"):
+    if name not in ("tokenize", "pipeline", "export", "plan"):
         flags = {"device": "cpu"} | flags  # scripts/gpu-check is what checks GPUs.
     for flag, value in flags.items():
         words.append("--" + flag.replace("_", "-"))
