@@ -1,6 +1,9 @@
 find_plain(gtest gmock/gmock.h gmock gtest gtest_main)
 include(GoogleTest)
 
+# Tests spend their time in the libraries, and optimising them would take longer than running them.
+add_compile_options(-O1)
+
 add_library(test_support INTERFACE)
 target_include_directories(test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support INTERFACE shardwright::files gtest)

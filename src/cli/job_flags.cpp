@@ -20,16 +20,6 @@ auto once(const Load& load) {
   };
 }
 
-void check_length(const ModelSpec& model, int64_t length) {
-  if (length <= model.context_length) return;
-  if (std::get<EmbeddingSpec>(model.units.front()).positions) {
-    throw InputError("--seq-len {} is too long: the model has only {} positions; use that or less",
-                     length, model.context_length);
-  }
-  log_warning("--seq-len {} is longer than the {} tokens that the model was made for", length,
-              model.context_length);
-}
-
 // A pipeline idles less the more microbatches it has.
 int64_t default_micro_batch(const Job& job) {
   const Mesh& mesh = job.layout.mesh;
@@ -145,7 +135,8 @@ Job JobFlags::make_job(int64_t usual_length) const {
           .tuned_kernels = kernels == "tuned"};
   const ModelSpec& spec = job.source.spec;
   job.sequence_length = sequence_length.value_or(std::min(usual_length, spec.context_length));
-  check_length(spec, job.sequence_length);
+  check_sequence_length(job.sequence_length, spec.context_length,
+                        std::get<EmbeddingSpec>(spec.units.front()).positions.has_value());
   if (balance_loss > 0 && spec.expert_layers == 0) {
     throw InputError("--balance-loss needs a mixture of experts, and this {} model has none",
                      spec.family);
@@ -168,6 +159,16 @@ DataOptions JobFlags::data_options(const Job& job) const {
                       : overlong == "truncate" ? Overlong::truncate
                                                : Overlong::error,
           .seed = job.seed};
+}
+
+void check_sequence_length(int64_t length, int64_t context, bool has_position_table) {
+  if (length <= context) return;
+  if (has_position_table) {
+    throw InputError("--seq-len {} is too long: the model has only {} positions; use that or less",
+                     length, context);
+  }
+  log_warning("--seq-len {} is longer than the {} tokens that the model was made for", length,
+              context);
 }
 
 Facts describe_job(const Job& job) {

@@ -55,6 +55,9 @@ struct JobFlags : ModelFlags {
   DataOptions data_options(const Job& job) const;
 };
 
+/// Beyond the context, it throws InputError if positions are a table, and otherwise warns.
+void check_sequence_length(int64_t length, int64_t context, bool has_position_table);
+
 /// What machines must agree on in order to run `job` together.
 Facts describe_job(const Job& job);
 

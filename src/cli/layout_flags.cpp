@@ -103,12 +103,16 @@ Mesh LayoutFlags::mesh(int nodes) const {
           narrow(columns), narrow(experts), narrow(expert_tensor)};
 }
 
-Strategy LayoutFlags::strategy(int nodes) const {
+void LayoutFlags::check_combination() const {
   if (no_scatter_gather && sequence_parallel) {
     throw InputError(
         "--no-scatter-gather cannot go with --sp, under which a rank has only its share to send; "
         "leave one out");
   }
+}
+
+Strategy LayoutFlags::strategy(int nodes) const {
+  check_combination();
   const Strategy strategy{.mesh = mesh(nodes),
                           .schedule = schedule,
                           .chunks = chunks,
@@ -125,6 +129,7 @@ Strategy LayoutFlags::strategy(int nodes) const {
 }
 
 Fixed LayoutFlags::fixed(const Flags& flags) const {
+  check_combination();
   if (columns > 1)
     throw InputError("--tp {}x{}: the planner has no costs for a grid; give one number", tensor,
                      columns);

@@ -41,6 +41,8 @@ struct LayoutFlags {
   void adopt(const Candidate& candidate, const Flags& flags);
 
  private:
+  /// What no ranks could make work.
+  void check_combination() const;
   Mesh mesh(int nodes) const;
 };
 

@@ -16,7 +16,19 @@ void write_replacing(const std::string& path, std::string_view opening, const st
   File::open_to_replace(path, opening).write_at(0, text.data(), std::ssize(text));
 }
 
-constexpr std::string_view kJsonOpening = "{\n  \"version\": 1,";
+// Up to its first field after the version, which tells a layout from a cluster.
+void write_json(const std::string& path, const std::string& text) {
+  write_replacing(path, text.substr(0, text.find(':', text.find(','))), text);
+}
+
+// Those of other stacks that the file already has stay in it.
+void add_to_profile_file(const std::string& path, Profiles profiles) {
+  Profiles earlier;
+  if (std::filesystem::is_regular_file(path) && !std::filesystem::is_empty(path))
+    read_profiles(path, earlier);
+  profiles.merge(earlier);
+  write_replacing(path, "", to_json(profiles));
+}
 
 struct PlanFlags : ServingWishes {
   std::optional<std::string> model;
@@ -118,7 +130,7 @@ void predict_runs(const PlanFlags& given, const std::filesystem::path& file, boo
     const Profiles fitted = calibrate(runs, simulations);
     if (fitted.empty())
       throw InputError("{} has no measured_step_seconds at 10% MFU or more to fit", file.string());
-    write_replacing(*given.calibration, kJsonOpening, to_json(fitted));
+    add_to_profile_file(*given.calibration, fitted);
     for (MeasuredRun& run : runs) {
       if (fitted.contains(run.problem.software.name))
         run.problem.software = fitted.at(run.problem.software.name);
@@ -136,6 +148,8 @@ std::optional<Candidate> plan_training(const PlanFlags& given, Problem problem, 
                                        bool json) {
   problem.sequence_length = given.sequence_length.value_or(
       std::min(JobFlags::kUsualLength, problem.shape.context_length));
+  check_sequence_length(problem.sequence_length, problem.shape.context_length,
+                        !problem.shape.has_rotary);
   problem.global_batch = given.global_batch;
   problem.moment_bytes = given.optimizer == "sgd" ? 0 : 8;
   problem.cluster.dollars_per_hour = given.price.value_or(problem.cluster.dollars_per_hour);
@@ -150,13 +164,14 @@ std::optional<Candidate> plan_training(const PlanFlags& given, Problem problem, 
 
 std::optional<Candidate> plan_for_serving(const PlanFlags& given, const ServingProblem& problem,
                                           int site_ranks, const Fixed& fixed, bool json) {
-  const std::optional<int> fewest = fewest_serving_ranks(problem, fixed);
+  std::optional<int> fewest = fewest_serving_ranks(problem, fixed);
   const bool has_ranks = given.planner.ranks || given.planner.cluster.value_or("local") == "local";
   const int ranks = has_ranks ? site_ranks : fewest.value_or(site_ranks);
   std::vector<ServingEstimate> ranked = plan_serving(problem, ranks, fixed);
   if (ranked.empty())
     throw InputError(
         "no layout of {} ranks has the flags that are fixed; change --ranks, or fix less", ranks);
+  if (ranked.front().fits(problem)) fewest = std::min(fewest.value_or(ranks), ranks);
   ranked.resize(std::min<size_t>(ranked.size(), given.top));
   print_serving_plan(problem, ranked, ranks, fewest, json);
   return ranked.front().fits(problem) ? std::optional(Candidate{{.mesh = ranked.front().mesh}, 0})
@@ -186,8 +201,7 @@ int plan_command(std::span<const std::string> arguments) {
   if (!runs_here) log_warning("{} can be planned for, but Shardwright cannot run it", shape.name);
   Problem problem = given.planner.site(given.launch, given.precision);
   problem.shape = shape;
-  if (given.save_cluster)
-    write_replacing(*given.save_cluster, kJsonOpening, to_json(problem.cluster));
+  if (given.save_cluster) write_json(*given.save_cluster, to_json(problem.cluster));
   const std::optional<Candidate> winner =
       given.serve
           ? plan_for_serving(given, serving_problem(problem, config, given, given.sequences),
@@ -195,7 +209,7 @@ int plan_command(std::span<const std::string> arguments) {
           : plan_training(given, problem, fixed, flags.json());
   if (given.out && !winner)
     throw InputError("no layout fits, so --out {} was not written", *given.out);
-  if (given.out) write_replacing(*given.out, kJsonOpening, to_json(*winner));
+  if (given.out) write_json(*given.out, to_json(*winner));
   return 0;
 }
 

@@ -88,6 +88,15 @@ Problem PlannerFlags::site(const LaunchFlags& launch, const std::string& precisi
   }
   site.software =
       all.at(software.value_or(site.cluster.is_cpu ? "shardwright-cpu" : "shardwright"));
+  if (profiles) {
+    Profiles own;
+    read_profiles(*profiles, own);
+    if (!own.contains(site.software.name)) {
+      throw InputError(
+          "--profiles {} has no profile named {}, only {}; choose one with plan --software",
+          *profiles, site.software.name, fmt::join(std::views::keys(own), ", "));
+    }
+  }
   return site;
 }
 

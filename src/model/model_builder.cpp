@@ -89,7 +89,7 @@ std::pair<WeightId, WeightId> ModelBuilder::experts(const std::string& prefix,
   WeightSpec up{.columns = narrow, .sees_split_activations = true, .of_experts = true};
   WeightSpec down{.columns = wide, .sees_split_activations = true, .of_experts = true};
   for (int64_t expert = 0; expert < model_.experts; ++expert) {
-    const auto stack_part = [&](WeightSpec& weight, const std::string& part, Dimension rows) {
+    const auto stack_part = [&](WeightSpec& weight, std::string_view part, Dimension rows) {
       const std::string name = fmt::format("{}{}.{}.weight", prefix, expert, part);
       stack(weight, {.name = name, .initial_deviation = deviation_}, {rows});
       weight.segments.back().expert = expert;

@@ -39,9 +39,9 @@ class ModelBuilder {
   WeightId router(const std::string& name);
   /// The weights of the model's experts, whose modules are named `prefix`, a number and a part.
   struct ExpertParts {
-    std::string gate;
-    std::string up;
-    std::string down;
+    std::string_view gate;
+    std::string_view up;
+    std::string_view down;
   };
   std::pair<WeightId, WeightId> experts(const std::string& prefix, const ExpertParts& parts,
                                         int64_t neurons);

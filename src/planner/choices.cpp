@@ -93,12 +93,14 @@ void for_each_setting(const Problem& problem, const Fixed& fixed,
   const int64_t stripes = std::max<int64_t>(2, problem.sequence_length / kShortestStripe);
   for (const Mesh& mesh : meshes_for(problem.shape, problem.ranks, fixed, stripes)) {
     if (mesh.data > problem.global_batch && !fixed.data) continue;
-    const std::vector<int64_t> sizes =
-        fixed_or(fixed.micro_batch, micro_batches(divide_up(problem.global_batch, mesh.data)));
-    for (const Strategy& strategy : strategies_on(mesh, fixed)) {
-      for (const int64_t size : sizes) visit({strategy, size});
-    }
+    const int64_t largest = micro_batches_for(problem, fixed, mesh).back();
+    for (const Strategy& strategy : strategies_on(mesh, fixed)) visit({strategy, largest});
   }
+}
+
+std::vector<int64_t> micro_batches_for(const Problem& problem, const Fixed& fixed,
+                                       const Mesh& mesh) {
+  return fixed_or(fixed.micro_batch, micro_batches(divide_up(problem.global_batch, mesh.data)));
 }
 
 std::vector<Candidate> memory_savings(const Candidate& setting, const Fixed& fixed) {

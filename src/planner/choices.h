@@ -25,9 +25,13 @@ struct Fixed {
 /// Every mesh of `ranks` that the model can take. `context` is the most stripes worth trying.
 std::vector<Mesh> meshes_for(const Shape& shape, int ranks, const Fixed& fixed, int64_t context);
 
-/// Every candidate, but for its schedule and its ways of saving memory.
+/// Every candidate, but for its schedule and its ways of saving memory, at its largest microbatch.
 void for_each_setting(const Problem& problem, const Fixed& fixed,
                       const std::function<void(const Candidate&)>& visit);
+
+/// Ascending.
+std::vector<int64_t> micro_batches_for(const Problem& problem, const Fixed& fixed,
+                                       const Mesh& mesh);
 
 /// A setting under each ZeRO stage and recomputation. None does less work for a microbatch than the
 /// setting itself.

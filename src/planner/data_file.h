@@ -25,8 +25,8 @@ inline void check_version(const Config& file) {
 /// A misspelt field would otherwise change a plan without a word.
 inline void refuse_unread(const Config& file) {
   if (const auto unknown = file.unread(); !unknown.empty()) {
-    throw InputError("{} has unknown fields: {}; docs/planning.md lists those that it may have",
-                     file.origin(), fmt::join(unknown, ", "));
+    throw InputError("{} has unknown fields: {}; see docs/planning.md", file.origin(),
+                     fmt::join(unknown, ", "));
   }
 }
 

@@ -92,6 +92,7 @@ void find_for_megatron(const Fixed& fixed, Plan& plan, Simulations& simulations)
     return;
   }
   Fixed narrowed = fixed;
+  narrowed.expert_tensor = fixed.expert_tensor.value_or(1);  // Which shortens the search.
   narrowed.accepts = [&](const Candidate& each) { return !megatron_obstacle(plan.problem, each); };
   const SearchResult found = search(plan.problem, narrowed, 1, simulations);
   if (!found.ranked.empty()) plan.for_megatron = found.ranked.front();
@@ -104,19 +105,25 @@ void find_for_megatron(const Fixed& fixed, Plan& plan, Simulations& simulations)
 }  // namespace
 
 Plan make_plan(const Problem& problem, const Fixed& fixed, size_t wanted) {
+  if (problem.shape.experts == 0 && (fixed.experts > 1 || fixed.expert_tensor > 1)) {
+    throw InputError("--ep and --etp need a mixture of experts, and this {} model has none",
+                     problem.shape.name);
+  }
   Simulations simulations;
-  Plan plan{problem, search(problem, fixed, wanted, simulations)};
+  constexpr size_t kRivals = 10;
+  Plan plan{problem};
+  plan.found = search(problem, fixed, std::max(wanted, kRivals), simulations);
   if (!plan.found.ranked.empty()) {
     plan.reasons = explain_winner(problem, plan.found);
     find_for_megatron(fixed, plan, simulations);
+    plan.found.ranked.resize(std::min(wanted, plan.found.ranked.size()));
     return plan;
   }
   if (!plan.found.leanest) {
     throw InputError(
         "no layout of {} ranks has the flags that are fixed. tp x pp x dp x cp must be the ranks, "
-        "with at "
-        "most {} tensor ranks, {} stages, {} replicas and {} expert ranks; change --ranks, or fix "
-        "less",
+        "with at most {} tensor ranks, {} stages, {} replicas and {} expert ranks; change --ranks, "
+        "or fix less",
         problem.ranks, problem.shape.heads, problem.shape.units.size(), problem.global_batch,
         std::max<int64_t>(problem.shape.experts, 1));
   }
@@ -124,7 +131,8 @@ Plan make_plan(const Problem& problem, const Fixed& fixed, size_t wanted) {
   plan.reasons = {
       fmt::format("Nothing fits. The leanest layout ({}) {}.", name_of(*plan.found.leanest),
                   describe_shortage(problem, *plan.found.leanest)),
-      plan.fewest_ranks ? fmt::format("The fewest ranks that would do are {}.", *plan.fewest_ranks)
+      plan.fewest_ranks ? fmt::format("In whole machines{}, the fewest ranks that would do are {}.",
+                                      fixed.data ? " and without --dp" : "", *plan.fewest_ranks)
                         : "More ranks alone would not do; shorten --seq-len, or fix fewer flags."};
   return plan;
 }

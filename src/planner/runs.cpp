@@ -27,6 +27,7 @@ std::optional<size_t> one_of(const TableRow& row, const std::string& column,
 Shape shape_in_columns(const TableRow& row) {
   const int layers = row.needed("layers");
   if (layers > 4096) row.refuse("layers", "at most 4096 can be planned");
+  if (row.text("mlp").empty()) row.refuse("mlp", "it is needed");
   const bool is_gated = one_of(row, "mlp", {"gelu", "swiglu"}) == 1;
   Shape shape{
       .name = row.text("model"),
@@ -59,11 +60,29 @@ Fixed layout_in_columns(const TableRow& row) {
   if (const auto splits = row.whole("sp", 0, 1)) fixed.sequence_parallel = *splits == 1;
   if (const auto index = one_of(row, "schedule", schedule_names()))
     fixed.schedule = schedule_names()[*index];
-  if (fixed.schedule && fixed.schedule != "interleaved") fixed.chunks.reset();  // It has its own.
+  if (fixed.schedule && fixed.schedule != "interleaved") {
+    const int own = choose_schedule(*fixed.schedule, 2).chunks;
+    if (fixed.chunks > own) row.refuse("chunks", fmt::format("{} has {}", *fixed.schedule, own));
+    fixed.chunks.reset();
+  }
   if (const auto index = one_of(row, "recompute", recompute_names())) {
     fixed.recompute = static_cast<Recompute>(*index);
   }
   return fixed;
+}
+
+// What such a column holds would be searched for instead, without a word.
+void warn_of_unknown_columns(const TableRow& row, const fs::path& file) {
+  constexpr std::string_view kKnown =
+      " id group software model config layers hidden heads kv_heads ffn mlp vocab seq gpu gpus tp "
+      "pp dp "
+      "cp cp_mode ep etp chunks schedule micro_batch global_batch recompute sp zero precision "
+      "measured_step_seconds measured_memory_gb source assumed notes ";
+  for (const auto& [column, cell] : row.cells) {
+    if (column.empty() || kKnown.find(" " + column + " ") != std::string_view::npos) continue;
+    log_warning("{}: ignoring the column '{}'; docs/planning.md lists those that are read",
+                file.string(), column);
+  }
 }
 
 class RunReader {
@@ -74,19 +93,16 @@ class RunReader {
   MeasuredRun read(const TableRow& row) {
     const size_t type =
         one_of(row, "precision", {"fp32", "bf16", "fp16", "fp8", "mxfp8"}).value_or(1);
-    MeasuredRun run{.id = row.text("id"),
-                    .group = row.text("group"),
-                    .model = row.text("model"),
-                    .origin = row.origin,
-                    .problem = {.shape = row.text("config").empty() ? shape_in_columns(row)
-                                                                    : shape_in_file(row),
-                                .cluster = cluster(row),
-                                .ranks = row.needed("gpus"),
-                                .sequence_length = row.needed("seq"),
-                                .global_batch = row.needed("global_batch"),
-                                .precision = static_cast<Precision>((type + 1) / 2)},
-                    .fixed = layout_in_columns(row),
-                    .measured_seconds = row.number("measured_step_seconds")};
+    // Member by member: GCC destroys a nested aggregate twice if a later initializer throws.
+    MeasuredRun run{row.text("id"), row.text("group"), row.text("model"), row.origin};
+    run.problem.shape = row.text("config").empty() ? shape_in_columns(row) : shape_in_file(row);
+    run.problem.cluster = cluster(row);
+    run.problem.ranks = row.needed("gpus");
+    run.problem.sequence_length = row.needed("seq");
+    run.problem.global_batch = row.needed("global_batch");
+    run.problem.precision = static_cast<Precision>((type + 1) / 2);
+    run.fixed = layout_in_columns(row);
+    run.measured_seconds = row.number("measured_step_seconds");
     run.problem.software = software(row);
     if (run.problem.cluster.peak(run.problem.precision) == 0)
       row.refuse("precision", "the GPU has no rate for it");
@@ -163,7 +179,10 @@ std::vector<MeasuredRun> read_runs(const fs::path& file, const fs::path& configs
                                    const Profiles& profiles) {
   RunReader reader(file, configs, profiles);
   std::vector<MeasuredRun> runs;
-  for (const TableRow& row : read_table(file)) runs.push_back(reader.read(row));
+  const std::vector<TableRow> rows = read_table(file);
+  warn_of_unknown_columns(rows.front(), file);
+  runs.reserve(rows.size());
+  for (const TableRow& row : rows) runs.push_back(reader.read(row));
   return runs;
 }
 

@@ -39,9 +39,14 @@ class Search {
     std::ranges::sort(order);
     for (const auto& [likely, index] : order) {
       if (result_.simulated.size() > kMostSimulated && result_.ranked.size() == wanted_) break;
-      const Prospect& setting = settings[index];
-      if (setting.work < time_to_beat(setting.candidate.strategy.mesh))
-        try_setting(setting.candidate);
+      Candidate& setting = settings[index].candidate;
+      const Mesh& mesh = setting.strategy.mesh;
+      // No smaller microbatch does less work.
+      if (settings[index].work >= time_to_beat(mesh)) continue;
+      for (const int64_t size : micro_batches_for(problem_, fixed_, mesh)) {
+        setting.micro_batch = size;
+        try_setting(setting);
+      }
     }
     if (result_.ranked.empty()) find_leanest();
     for (Estimate& each : result_.ranked) try_other_cuts(each);
@@ -64,15 +69,16 @@ class Search {
     const auto microbatches = static_cast<double>(count_microbatches(problem_, candidate));
     const bool may_pair = problem_.software.is_shardwright && (positions > 1 || fixed_.schedule);
     const double each = mean.seconds.total() - (may_pair ? mean.durations.hidden_in_pair : 0);
-    const double work = jitter_factor(problem_) *
-                        std::max(microbatches * each, positions * (mean.durations.forward +
-                                                                   mean.durations.input_gradient));
+    const double work = jitter_factor(problem_) * microbatches * each;
     const double closing = closing_seconds(problem_, strategy, mean, INFINITY).total();
     // Every schedule keeps at least this many microbatches under way, on average over positions.
     const double held = microbatches > 1 ? std::min(microbatches, positions) / 2 : 0;
-    return {candidate, work, closing, work + (positions - 1) * each / 4 + closing / 2,
-            state_bytes(problem_, strategy, mean).total() + held * mean.kept_bytes +
-                mean.working_bytes / positions};
+    return {
+        candidate, work, closing,
+        work * (1 + (positions - 1) / 4 / divide_up(problem_.global_batch, strategy.mesh.data)) +
+            closing / 2,
+        state_bytes(problem_, strategy, mean).total() + held * mean.kept_bytes +
+            mean.working_bytes / positions};
   }
 
   double time_to_beat() const {
@@ -102,6 +108,8 @@ class Search {
   }
 
   void try_setting(const Candidate& setting) {
+    if (bound(setting, cost_units(problem_, setting)).work >= time_to_beat(setting.strategy.mesh))
+      return;
     std::optional<std::vector<const StageMap*>> maps;
     for (const Candidate& candidate : memory_savings(setting, fixed_)) {
       const UnitCosts units = cost_units(problem_, candidate);

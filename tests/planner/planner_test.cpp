@@ -106,7 +106,13 @@ TEST(Search, FindsWhatTryingEverythingFinds) {
     const Fixed fixed{.context = 1, .expert_tensor = 1};
     Simulations simulations;
     double fastest = INFINITY;
+    std::vector<Candidate> settings;
     for_each_setting(problem, fixed, [&](const Candidate& setting) {
+      for (const int64_t size : micro_batches_for(problem, fixed, setting.strategy.mesh)) {
+        settings.push_back({setting.strategy, size});
+      }
+    });
+    for (const Candidate& setting : settings) {
       for (Candidate& candidate : memory_savings(setting, fixed)) {
         for (const Schedule& schedule : schedules_for(problem, fixed, candidate.strategy.mesh)) {
           if (schedule.stages() > std::ssize(problem.shape.units)) continue;
@@ -116,7 +122,7 @@ TEST(Search, FindsWhatTryingEverythingFinds) {
           if (each.fits(problem)) fastest = std::min(fastest, each.step_seconds());
         }
       }
-    });
+    }
     Fixed evenly = fixed;
     evenly.accepts = [](const Candidate& each) { return each.strategy.stage_units.empty(); };
     EXPECT_DOUBLE_EQ(best_for(problem, evenly).step_seconds(), fastest);

@@ -52,6 +52,22 @@ def test_calibration_writes_profiles_that_predictions_then_use(test_data, tmp_pa
     assert fitted < run("plan", runs=file, leave_out=True)["median_of_mean_errors"] < 0.06
 
 
+def test_a_bad_cell_is_named_and_no_file_replaces_one_of_another_kind(test_data, tmp_path):
+    header, row = (test_data / "published-runs.csv").read_text().splitlines()[:2]
+    file, cluster = tmp_path / "runs.csv", tmp_path / "cluster.json"
+    file.write_text(f"{header}\n{row.replace('3.528', 'n/a')}")
+    result = attempt("plan", runs=file)
+    assert result.returncode == 2 and "line 2: measured_step_seconds is 'n/a'" in result.stderr
+
+    file.write_text(f"{header}\n{row}")
+    job = {"model": test_data / "configs/qwen3-0.6b.json", "ranks": 1}
+    run("plan", cluster="H100", save_cluster=cluster, **job)
+    saved = cluster.read_text()
+    assert attempt("plan", cluster=cluster, out=cluster, **job).returncode == 2
+    assert attempt("plan", runs=file, calibrate=cluster).returncode == 2
+    assert cluster.read_text() == saved
+
+
 @pytest.mark.parametrize(
     "name, billions",
     [("llama-3.1-405b", 405.85), ("qwen3-235b-a22b", 235.09), ("deepseek-v3", 671.03)],
