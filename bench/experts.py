@@ -26,7 +26,7 @@ CONFIG = {
 
 
 def all_contenders() -> list[Contender]:
-    # transformers' third form, batched_mm, copies an expert's weights for each token: 19 GB a layer.
+    # The third form, batched_mm, copies an expert's weights for each token: 19 GB a layer.
     grouped = ["--experts", "grouped_mm"]
     return [
         Contender("shardwright", []),

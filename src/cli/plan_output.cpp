@@ -204,6 +204,7 @@ void print_serving_plan(const ServingProblem& problem, std::span<const ServingEs
 void print_runs(std::span<const MeasuredRun> runs, std::span<const Estimate> predictions,
                 bool json) {
   std::vector<Report> rows;
+  rows.reserve(runs.size());
   for (size_t index = 0; index < runs.size(); ++index) {
     rows.push_back(Report()
                        .add("id", runs[index].id)

@@ -137,13 +137,16 @@ class Fit {
       curvature[one][one] += kPullToDefault * kPullToDefault;
     }
     const double before = loss(point, errors);
-    for (; damping < 100; damping *= 4) {
+    while (damping < 100) {
       auto damped = curvature;
       for (size_t index = 0; index < kUnknowns; ++index) damped[index][index] += damping;
       Point moved = solve(damped, downhill);
       std::ranges::transform(moved, point, moved.begin(), std::plus());
       const double after = loss(moved, errors_at(moved));
-      if (after >= before) continue;
+      if (after >= before) {
+        damping *= 4;
+        continue;
+      }
       point = moved;
       damping /= 4;
       return after < 0.999 * before;
@@ -166,8 +169,7 @@ Software fit(std::span<const MeasuredRun> runs, const Software& software, Wanted
     return run.problem.software.name == software.name && (run.is_sound() || run.measured_bytes) &&
            wanted(run);
   });
-  return at_point(
-      software, chosen.empty() ? point_of(Software()) : Fit(std::move(chosen), simulations).run());
+  return at_point(software, chosen.empty() ? point_of(Software()) : Fit(chosen, simulations).run());
 }
 
 }  // namespace

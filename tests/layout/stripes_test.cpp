@@ -9,6 +9,7 @@ namespace {
 
 std::vector<Range> documents_of(const std::vector<int64_t>& lengths) {
   std::vector<Range> documents;
+  documents.reserve(lengths.size());
   for (const int64_t length : lengths) {
     documents.push_back(Range{0, length}.shifted(documents.empty() ? 0 : documents.back().end));
   }

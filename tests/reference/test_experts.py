@@ -21,7 +21,7 @@ from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_fun
 
 
 def balance_and_load(model, samples):
-    """transformers' own loss, taken over each sample in each layer; and [layers, experts] tokens."""
+    """transformers' own loss, over each sample in each layer; and [layers, experts] tokens."""
     chosen = model.config.num_experts_per_tok
     layers = model(samples[:, :-1], use_cache=False, output_router_logits=True).router_logits
     experts = layers[0].shape[-1]
