@@ -15,8 +15,9 @@ function(shardwright_tests name)
   if(sources)
     add_executable(${name}_tests ${sources})
     target_link_libraries(${name}_tests PRIVATE shardwright::${name} test_support ${ARGN})
-    gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                         PROPERTIES TIMEOUT 600)
+    # Loading LibTorch takes longer than most tests, so a program runs all of its in one process.
+    add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1 --gtest_filter=-Sweep.*)
+    set_tests_properties(${name} PROPERTIES TIMEOUT 900)
   endif()
   file(GLOB drivers CONFIGURE_DEPENDS ${folder}/*_driver.cpp)
   foreach(driver IN LISTS drivers)

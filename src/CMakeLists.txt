@@ -78,4 +78,8 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(shardwright ${cli_sources})
 target_link_libraries(shardwright PRIVATE shardwright::train shardwright::probe shardwright::infer
                       shardwright::api CLI11::CLI11)
+# They only wait on others, and compile much sooner so.
+foreach(target shardwright shardwright_probe shardwright_gpu)
+  target_compile_options(${target} PRIVATE -O1)
+endforeach()
 target_compile_definitions(shardwright PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -1,5 +1,4 @@
 find_plain(gtest gmock/gmock.h gmock gtest gtest_main)
-include(GoogleTest)
 
 # Tests spend their time in the libraries, and optimising them would take longer than running them.
 add_compile_options(-O1)
@@ -20,4 +19,8 @@ if(SHARDWRIGHT_ENGINE)
                        "^summa: 316520 bytes predicted, 316520 sent; the product is right\n$")
   shardwright_tests(ops)
   shardwright_tests(train)
+  # The longest, which starts first.
+  add_test(NAME sweep COMMAND train_tests --gtest_brief=1 --gtest_filter=Sweep.*)
+  set_tests_properties(sweep PROPERTIES TIMEOUT 900 COST 3)
+  set_tests_properties(train ops PROPERTIES COST 2)
 endif()

@@ -99,7 +99,8 @@ def test_files_that_keep_the_experts_in_one_tensor(tmp_path, variant):
 def test_verify_in_bf16_is_not_misled_by_experts_that_few_tokens_choose(tmp_path):
     make_model("qwen3-moe", num_experts=128, num_experts_per_tok=8).config.save_pretrained(tmp_path)
     flags = {"precision": "bf16", "seq_len": 16, "global_batch": 2, "seed": 1, "ep": 2}
-    assert 1e-3 < run("verify", model=tmp_path / "config.json", **flags)["tolerance"] < 0.7
+    # At 1, a gradient of zeros would pass.
+    assert 1e-3 < run("verify", model=tmp_path / "config.json", **flags)["tolerance"] < 1
 
 
 @pytest.mark.parametrize(

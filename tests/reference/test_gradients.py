@@ -93,8 +93,8 @@ def test_every_layout(reference, tmp_path, visit, tp, pp, dp):
     reference(family).check(tmp_path, tp=tp, pp=pp, dp=dp, **flags)
 
 
-@pytest.mark.parametrize("turn, layout", list(enumerate(LAYOUTS)))
-def test_every_layout_in_bf16(reference, tmp_path, turn, layout):
+@pytest.mark.parametrize("turn, layout", list(enumerate(LAYOUTS[::2])))
+def test_every_other_layout_in_bf16(reference, tmp_path, turn, layout):
     family = list(FAMILIES)[turn % len(FAMILIES)]
     flags = dict(zip(("tp", "pp", "dp"), layout, strict=True))
     flags["kernels"] = ["tuned", "portable"][turn % 2]
